@@ -1,0 +1,1 @@
+"""The analyses: volumes in, findings and cases out."""

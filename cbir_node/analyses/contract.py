@@ -1,0 +1,72 @@
+"""What the node asks of an analysis."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbir_node.cases import Blocks, Finding, Outcome
+from cbir_node.retrieval.gallery import Gallery
+from cbir_node.retrieval.model import Model
+from cbir_node.series import StudyImages
+
+
+@dataclass(frozen=True, slots=True)
+class Declined:
+    """The study is not one for this analysis, which leaves it to the next."""
+
+    reasons: Mapping[str, str]
+    """Why each series of a modality that the analysis reads was not usable, by UID."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Embedded:
+    """A case as one model sees it."""
+
+    findings: tuple[Finding, ...]
+    blocks: Blocks
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Example:
+    """A stored case as training sees it."""
+
+    descriptors: Blocks
+    patient: int
+    """Equal for cases that must stay on one side of every split."""
+    label: str | None
+
+
+class Analysis(Protocol):
+    """Every method is deterministic, and none reads a clock, a setting or a file outside the package."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def feature_version(self) -> int:
+        """Raised whenever descriptors stop being comparable with stored ones."""
+
+    def analyze(self, study: StudyImages) -> Outcome | Declined:
+        """Choose the series, find the findings and describe them."""
+
+    def shipped_model(self) -> Model:
+        """The model of a site that has not trained its own."""
+
+    def fit(self, examples: Sequence[Example]) -> Model:
+        """A model from a site's cases, with or without labels, and from nothing else but the shipped one."""
+
+    def embed(self, model: Model, descriptors: Blocks) -> Blocks:
+        """What a search reads of a case, kept small. A block named `topics` is its topic mixture."""
+
+    def scores(self, model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]:
+        """The similarity of an embedded query to each of one or more embedded cases, (n,).
+
+        1 is identical. A case at or below 0 is no closer than an unrelated one, and is never listed.
+        Scores below 0 still rank.
+        """
+
+    def explain(self, model: Model, query: Embedded, match: Embedded) -> str:
+        """What agrees and what differs, in a sentence or two. It goes into the query patient's report."""

@@ -1,0 +1,54 @@
+"""Slices as RGB pictures, in the radiologist's orientation."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from cbir_node.imaging.resampling import resample
+from cbir_node.imaging.volume import Grid, Volume
+
+Picture = NDArray[np.uint8]
+Plane = Literal["axial", "coronal"]
+
+PICTURE_PIXELS = 320
+_DOWN = {"axial": (0, 1, 0), "coronal": (0, 0, -1)}
+_RIGHT = (1, 0, 0)
+
+
+def view(plane: Plane, center_mm: ArrayLike, width_mm: float) -> Grid:
+    """A square grid of one slice through a point, with the patient's right on the picture's left."""
+    pixel_mm = width_mm / PICTURE_PIXELS
+    matrix = np.eye(4)
+    matrix[:3, :3] = np.column_stack([np.cross(_RIGHT, _DOWN[plane]), _DOWN[plane], _RIGHT]) * pixel_mm
+    matrix[:3, 3] = np.asarray(center_mm) - matrix[:3, 1:3].sum(axis=1) * (PICTURE_PIXELS - 1) / 2
+    return Grid((1, PICTURE_PIXELS, PICTURE_PIXELS), matrix)
+
+
+def gray(volume: Volume, grid: Grid, window: tuple[float, float]) -> Picture:
+    """The slice of a `view`, black at the window's low end and white at its high end."""
+    return np.repeat((_windowed(volume, grid, window) * 255).astype(np.uint8)[..., None], 3, axis=2)
+
+
+def fused(picture: Picture, uptake: Volume, grid: Grid, window: tuple[float, float]) -> Picture:
+    """The picture under a hot-metal overlay that is transparent where uptake is low."""
+    level = _windowed(uptake, grid, window)[..., None]
+    color = np.clip(3 * level - np.arange(3), 0, 1) * 255
+    opacity = np.clip(2 * level, 0, 0.75)
+    return np.asarray(picture * (1 - opacity) + color * opacity, dtype=np.uint8)
+
+
+def outlined(
+    picture: Picture, mask: Volume, grid: Grid, color: tuple[int, int, int] = (0, 230, 255)
+) -> Picture:
+    """The picture with a line just outside the mask."""
+    inside = _windowed(mask.with_values(mask.values.astype(np.float32)), grid, (0, 1)) >= 0.5
+    result = picture.copy()
+    result[ndimage.binary_dilation(inside) & ~inside] = color
+    return result
+
+
+def _windowed(volume: Volume, grid: Grid, window: tuple[float, float]) -> NDArray[np.float32]:
+    low, high = window
+    return np.asarray(np.clip((resample(volume, grid, outside=low).values[0] - low) / (high - low), 0, 1))

@@ -1,0 +1,1 @@
+"""Synthetic patients for the demo, the tests and the benchmarks."""

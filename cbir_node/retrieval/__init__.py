@@ -1,0 +1,1 @@
+"""Words, topics, matching and scoring: arrays in, arrays out."""

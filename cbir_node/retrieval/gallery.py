@@ -1,0 +1,37 @@
+"""The stored cases that a query is scored against, packed for a fast scan."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows:
+    """One block of every case: case i owns `values[starts[i] : starts[i + 1]]`."""
+
+    values: NDArray[np.float32]
+    starts: NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Gallery:
+    blocks: Mapping[str, Rows]
+    labels: NDArray[np.str_]
+    """Each case's label category, or an empty string."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def of(
+        cls, cases: Sequence[Mapping[str, NDArray[np.float32]]], labels: Sequence[str | None]
+    ) -> "Gallery":
+        """A case that lacks a block owns no rows of it."""
+        blocks = {}
+        for name in sorted({name for case in cases for name in case}):
+            counts = [len(case[name]) if name in case else 0 for case in cases]
+            values = np.concatenate([case[name] for case in cases if name in case], dtype=np.float32)
+            blocks[name] = Rows(values, np.cumsum([0, *counts], dtype=np.int64))
+        return cls(blocks, np.array([label or "" for label in labels], dtype=np.str_))

@@ -1,0 +1,77 @@
+"""What `dicom/` hands to the analyses: plain facts about each series, and a way to load it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cbir_node.imaging.volume import Grid, Volume
+
+FDG = "FDG"
+
+
+@dataclass(frozen=True, slots=True)
+class PetFacts:
+    tracer: str | None
+    """`FDG`, the name of another tracer, or None where the headers name none."""
+    suv_refusal: str | None
+    """Why the values cannot be given as SUV, naming the tag. None where they can."""
+
+
+@dataclass(frozen=True, slots=True)
+class MrFacts:
+    """Each is empty or None where the headers are silent."""
+
+    acquisition_type: str = ""
+    scanning_sequence: tuple[str, ...] = ()
+    contrast: str = ""
+    repetition_ms: float | None = None
+    echo_ms: float | None = None
+    inversion_ms: float | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Series:
+    """A CT, MR or attenuation-corrected PET series that forms one sound volume.
+
+    Scouts, uncorrected PET, series with a missing slice and the like never get this far.
+    """
+
+    uid: str
+    modality: str
+    """`CT`, `PT` or `MR`."""
+    frame_of_reference_uid: str
+    """Empty where the series states none, and then it is shared with no other series."""
+    grid: Grid
+    """Where the loaded volume will lie. Its axes are the series' own: see `Volume.canonical`."""
+    largest_step_mm: float
+    """The largest distance between neighboring slices, as they were sent."""
+    load: Callable[[], Volume]
+    """Decodes the pixels to HU, SUVbw or MR values. Raises `NotEligible` where the SUV is doubtful."""
+    load_relative: Callable[[], Volume]
+    """Like `load`, but a PET needs no SUV and is only proportional to activity."""
+    description: str = ""
+    body_part: str = ""
+    image_type: tuple[str, ...] = ()
+    kernel: str = ""
+    pet: PetFacts | None = None
+    mr: MrFacts | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mark:
+    """A nodule, mass or lesion that a reader marked, in a segmentation or a structured report."""
+
+    series_uid: str
+    """The SEG or SR series that holds the mark."""
+    frame_of_reference_uid: str
+    center_mm: tuple[float, float, float]
+    mask: Volume | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StudyImages:
+    series: tuple[Series, ...]
+    """In order of their UIDs, so that the order of arrival never matters."""
+    load_marks: Callable[[], tuple[Mark, ...]] = field(default=tuple)
+
+    def of(self, modality: str) -> list[Series]:
+        return [series for series in self.series if series.modality == modality]

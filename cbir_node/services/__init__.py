@@ -1,0 +1,1 @@
+"""What the node does, joined from DICOM, the analyses and the store."""

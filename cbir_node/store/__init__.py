@@ -1,0 +1,1 @@
+"""Everything that the node keeps: SQL and data files."""

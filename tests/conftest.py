@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from benchmarks import data
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """`real_data("petct-thorax")` is that data set's folder. The test skips where it is absent."""
+
+    def folder(name):
+        try:
+            return data.real_data(name)
+        except FileNotFoundError as error:
+            pytest.skip(str(error))
+
+    return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI. {report.longrepr[-1]}"
+    return report
