@@ -1,0 +1,1 @@
+"""Retrieval on labelled sets, with everything fitted on the other folds."""

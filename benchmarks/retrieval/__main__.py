@@ -1,0 +1,30 @@
+"""python -m benchmarks.retrieval nodules|brain-pet DIR --rankings OUT.json [--method NAME]
+
+Each set's module has `METHODS`, by name, and `rank(folder, method) -> Rankings`.
+"""
+
+import argparse
+import json
+from importlib import import_module
+from pathlib import Path
+
+MODULES = {"nodules": "benchmarks.retrieval.nodules", "brain-pet": "benchmarks.retrieval.brain_pet"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.retrieval")
+    parser.add_argument("set", choices=MODULES)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the images and their labels.csv")
+    parser.add_argument("--rankings", type=Path, required=True, metavar="OUT.json")
+    parser.add_argument("--method", default="default", metavar="NAME")
+    arguments = parser.parse_args()
+    module = import_module(MODULES[arguments.set])
+    if arguments.method not in module.METHODS:
+        parser.error(f"There is no method {arguments.method}. Choose from: {', '.join(module.METHODS)}.")
+    if not (arguments.folder / "labels.csv").is_file():
+        parser.error(f"{arguments.folder} has no labels.csv.")
+    arguments.rankings.write_text(json.dumps(module.rank(arguments.folder, arguments.method)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Probabilistic CCA between source and target topic mixtures (Zhang et al., Eqs. 4 and 5)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.floating]
+
+_WEAKEST_CORRELATION = 1e-6
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Association:
+    source_directions: Matrix
+    """U of Eq. 4, (width, d). It applies to mixtures less their mean."""
+    target_directions: Matrix
+    correlations: Matrix
+    """(d,), strongest first."""
+
+    def posterior_projection(self) -> Matrix:
+        """Takes a case's two centered mixtures, side by side, to the posterior mean of c given both."""
+        directions = np.concatenate([self.source_directions, self.target_directions])
+        return np.asarray(directions * np.sqrt(self.correlations) / (1 + self.correlations))
+
+
+def associate_pairs(source: Matrix, target: Matrix, ridge: float) -> Association:
+    """From one-to-one pairs: row i of `source` goes with row i of `target`."""
+    source, target = source - source.mean(axis=0), target - target.mean(axis=0)
+    return _canonical(source, target, source.T @ target / len(source), ridge)
+
+
+def associate_classes(source: Matrix, target: Matrix, classes: NDArray[np.str_], ridge: float) -> Association:
+    """From all pairs of one class, where row i of both holds case i.
+
+    The mean cross-covariance over those pairs depends on the class means alone, so no pair is formed,
+    and d is at most one less than the number of classes.
+    """
+    source, target = source - source.mean(axis=0), target - target.mean(axis=0)
+    names, counts = np.unique(classes, return_counts=True)
+    averaging = (classes == names[:, None]) / counts[:, None]
+    cross = (averaging @ source).T * (counts / len(classes)) @ (averaging @ target)
+    return _canonical(source, target, cross, ridge)
+
+
+def regularized_covariance(centered: Matrix, ridge: float) -> Matrix:
+    """Mixtures sum to 1, so their covariance is singular. `ridge` is a share of the mean variance."""
+    covariance = centered.T.astype(float) @ centered / len(centered)
+    return np.asarray(covariance + (ridge * covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance)))
+
+
+def _canonical(source: Matrix, target: Matrix, cross: Matrix, ridge: float) -> Association:
+    whiten_source, whiten_target = (
+        np.linalg.inv(np.linalg.cholesky(regularized_covariance(view, ridge))) for view in (source, target)
+    )
+    left, correlations, right = np.linalg.svd(whiten_source @ cross @ whiten_target.T, full_matrices=False)
+    kept = correlations > _WEAKEST_CORRELATION
+    return Association(whiten_source.T @ left[:, kept], whiten_target.T @ right[kept].T, correlations[kept])

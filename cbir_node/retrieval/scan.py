@@ -1,0 +1,37 @@
+"""Exact distances between vectors."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+
+def squared_distances(query: NDArray[np.float32], rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From one vector (width,) to each of (n, width), in one pass over memory."""
+    if query.shape != rows.shape[1:]:
+        raise ValueError(f"A query of shape {query.shape} cannot be compared with rows of {rows.shape}.")
+    return _squared_distances(np.array(query, np.float32), np.ascontiguousarray(rows, np.float32))
+
+
+def squared_distance_matrix(queries: NDArray[np.floating], rows: NDArray[np.floating]) -> NDArray[np.float32]:
+    """From each of (q, width) to each of (n, width), as (q, n)."""
+    queries, rows = queries - rows.mean(axis=0), rows - rows.mean(axis=0)
+    squares = np.square(queries).sum(axis=1)[:, None] + np.square(rows).sum(axis=1) - 2 * queries @ rows.T
+    return np.asarray(np.maximum(squares, 0), dtype=np.float32)
+
+
+def unit_spread(points: NDArray[np.floating]) -> float:
+    """The factor that makes the mean squared distance between two of the points 1; 0 if they coincide."""
+    mean_square = 2 * float(points.var(axis=0).sum())
+    return mean_square**-0.5 if mean_square > 1e-12 else 0.0
+
+
+@numba.njit(cache=True, fastmath=True, nogil=True)
+def _squared_distances(query: NDArray[np.float32], rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    result = np.empty(len(rows), np.float32)
+    for i in range(len(rows)):
+        total = np.float32(0)
+        for j in range(len(query)):
+            difference = rows[i, j] - query[j]
+            total += difference * difference
+        result[i] = total
+    return result
