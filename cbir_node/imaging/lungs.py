@@ -1,0 +1,171 @@
+"""The body, the lungs and the large airways in a CT of any extent and orientation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbir_node.imaging import masks
+from cbir_node.imaging.coarsening import coarsened
+from cbir_node.imaging.masks import Mask
+from cbir_node.imaging.resampling import AIR_HU
+from cbir_node.imaging.volume import Volume
+
+STEP_MM = 3.0
+RIGHT, LEFT = 1, 2
+
+_TISSUE_HU = -400.0
+_LUMEN_HU = -780.0
+_GAS_HU = -970.0
+"""Vessels keep even an emphysematous lung above this mean. Bowel gas and the room lie below it."""
+_SMALLEST_LUNG_ML = 120.0
+_WIDEST_AIRWAY_MM2 = 900.0
+_APEX_TO_CARINA_MM = (55.0, 130.0)
+_SURROUND_MM = 60.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lungs:
+    """Everything lies on one axial grid of `STEP_MM`, which holds the lungs and 6 cm around them."""
+
+    ct: Volume
+    sides: Volume
+    """`RIGHT` or `LEFT` in aerated lung and in what it encloses, such as vessels and nodules; else 0."""
+    body: Volume
+    airways: Volume
+    """The trachea and main bronchi. Empty where they cannot be followed."""
+    carina_mm: NDArray[np.float64] | None
+
+    @property
+    def volume_ml(self) -> float:
+        return np.count_nonzero(self.sides.values) * self.sides.grid.voxel_ml
+
+    @property
+    def bounds_mm(self) -> NDArray[np.float64]:
+        """The lowest and the highest (x, y, z) of the lungs, as (2, 3)."""
+        return self.sides.cropped(masks.bounding_box(self.sides.values > 0)).grid.bounds_mm
+
+    def envelope(self, side: int, radius_mm: float) -> Mask:
+        """One lung with its dents filled: the hilum, and lesions on the pleura up to about this radius."""
+        return masks.closed(self.sides.values == side, STEP_MM, radius_mm)
+
+
+def find_lungs(ct: Volume) -> Lungs | None:
+    """None where no lung is in view. A part of the lungs counts, so check `bounds_mm` for the extent."""
+    coarse = coarsened(ct, STEP_MM, outside=AIR_HU)
+    tissue = coarse.values > _TISSUE_HU
+    trunk = masks.largest_piece(masks.eroded(tissue, STEP_MM, STEP_MM))
+    body = masks.filled_in_slices(masks.dilated(trunk, STEP_MM, 2 * STEP_MM) & tissue)
+    air = ~tissue & (body | _walled_in(body))
+    aerated = _parenchyma(coarse.values, air, body)
+    if not aerated.any():
+        return None
+    box = masks.bounding_box(aerated, round(_SURROUND_MM / STEP_MM))
+    coarse, aerated, body = coarse.cropped(box), aerated[box], (body | aerated)[box]
+    airways = _airways(coarse.values, body, aerated)
+    aerated = aerated & ~masks.dilated(airways, STEP_MM, 1.5 * STEP_MM)
+    if not aerated.any():
+        return None
+    carina = _carina(airways, aerated)
+    return Lungs(
+        ct=coarse.with_values(np.ascontiguousarray(coarse.values)),
+        sides=coarse.with_values(_sides(aerated, body)),
+        body=coarse.with_values(body),
+        airways=coarse.with_values(airways),
+        carina_mm=None if carina is None else coarse.grid.to_patient(carina),
+    )
+
+
+def _walled_in(body: Mask) -> Mask:
+    """What has the body on three sides, as a lung has where the field of view cuts the chest wall away."""
+    walls = np.zeros(body.shape, dtype=np.uint8)
+    for axis in (1, 2):
+        walls += np.logical_or.accumulate(body, axis)
+        walls += np.flip(np.logical_or.accumulate(np.flip(body, axis), axis), axis)
+    return walls >= 3
+
+
+def _parenchyma(hu: NDArray[np.float32], air: Mask, body: Mask) -> Mask:
+    # Erosion parts the lungs from bowel gas under a thin diaphragm.
+    cores = masks.eroded(air, STEP_MM, STEP_MM)
+    labels, sizes = masks.pieces(cores)
+
+    def per_piece(where: Mask, values: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
+        weights = None if values is None else values[where]
+        return np.bincount(labels[where], weights, len(sizes)).astype(np.float64)
+
+    inner = masks.eroded(cores, STEP_MM, STEP_MM)
+    is_lung = (
+        (sizes * STEP_MM**3 / 1000 >= _SMALLEST_LUNG_ML)
+        & (per_piece(inner) > sizes / 5)
+        & (per_piece(inner, hu) > _GAS_HU * per_piece(inner))
+        & (per_piece(cores & body) > sizes / 8)
+    )
+    if not is_lung.any():
+        return np.zeros_like(air)
+    # The other lung lies beside the largest; a gassy stomach beneath it; the air between raised arms above.
+    largest = np.argmax(sizes * is_lung)
+    below = np.cumsum((labels == largest).sum(axis=(1, 2))) / sizes[largest]
+    level = (below > 0.1) & (below < 0.98)
+    is_lung &= per_piece(cores & level[:, None, None]) > sizes / 4
+    return np.asarray(air & masks.dilated(is_lung[labels], STEP_MM, 2 * STEP_MM))
+
+
+def _airways(hu: NDArray[np.float32], body: Mask, aerated: Mask) -> Mask:
+    """The tallest chain of small, dark cross-sections that passes between the apices."""
+    labels, areas = masks.pieces(body & (hu < _LUMEN_HU), masks.IN_SLICE)
+    lung_labels, lung_areas = masks.pieces(body & (hu < _TISSUE_HU - 200), masks.IN_SLICE)
+    small = ((areas > 1) & (areas * STEP_MM**2 < _WIDEST_AIRWAY_MM2))[labels]
+    small &= (lung_areas * STEP_MM**2 < 2 * _WIDEST_AIRWAY_MM2)[lung_labels] | (hu < -900)
+    chains, _ = masks.pieces(small)
+    heights, rows, _ = masks.bounding_box(aerated)
+    middle = round(_midline(body))
+    reach = round(40 / STEP_MM)
+    upper = chains[
+        max(heights.stop - round(60 / STEP_MM), 0) : heights.stop,
+        : (rows.start + 2 * rows.stop) // 3,
+        max(middle - reach, 0) : middle + reach,
+    ]
+    counts = np.bincount(upper[upper > 0], minlength=1)
+    if counts.max() * STEP_MM**3 < 1500:
+        return np.zeros_like(body)
+    return np.asarray(chains == counts.argmax())
+
+
+def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
+    """The index at which the trachea, followed downward, has spread into two bronchi."""
+    apex = masks.bounding_box(aerated)[0].stop - 1
+    nearest, farthest = (round(mm / STEP_MM) for mm in _APEX_TO_CARINA_MM)
+    for z in range(apex - nearest, max(apex - farthest, -1), -1):
+        rows, columns = np.nonzero(airways[z])
+        if len(columns) and np.ptp(columns) * STEP_MM >= 30:
+            return np.array([z, rows.mean(), (columns.min() + columns.max()) / 2])
+    return None
+
+
+def _midline(body: Mask) -> float:
+    return float(np.average(np.arange(body.shape[2]), weights=body.sum(axis=(0, 1))))
+
+
+def _sides(aerated: Mask, body: Mask) -> NDArray[np.uint8]:
+    """Lungs that touch, in front of the heart or behind it, are parted where the contact is thinnest."""
+    midline = _midline(body)
+    columns = np.arange(aerated.shape[2])
+    depth_mm = masks.distance_mm(~aerated, STEP_MM, 5 * STEP_MM)
+    is_left = np.broadcast_to(columns > midline, aerated.shape)
+    for margin_mm in np.arange(5) * STEP_MM:
+        cores = depth_mm > margin_mm
+        labels, sizes = masks.pieces(cores)
+        left_share = np.bincount(labels[cores & is_left], minlength=len(sizes)) / np.maximum(sizes, 1)
+        large = sizes > sizes.max() / 20
+        if np.all(np.abs(left_share[large] - 0.5) > 0.3):
+            to_right, to_left = (
+                masks.distance_mm((large & wanted)[labels], STEP_MM, margin_mm + 2 * STEP_MM)
+                for wanted in (left_share < 0.5, left_share > 0.5)
+            )
+            is_left = np.where(to_left == to_right, is_left, to_left < to_right)
+            break
+    sides = np.zeros(aerated.shape, dtype=np.uint8)
+    sides[masks.filled_in_slices(aerated & ~is_left)] = RIGHT
+    sides[masks.filled_in_slices(aerated & is_left)] = LEFT
+    return sides

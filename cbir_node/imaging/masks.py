@@ -1,0 +1,120 @@
+"""Morphology in millimeters, on boolean arrays indexed (z, y, x)."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+from scipy.spatial import ConvexHull, QhullError
+
+from cbir_node.imaging.volume import Box
+
+Mask = NDArray[np.bool_]
+
+IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+"""The structure with which `ndimage` treats each slice by itself."""
+
+
+def distance_mm(mask: Mask, spacing_mm: ArrayLike, limit_mm: float) -> NDArray[np.float32]:
+    """The distance to the mask's nearest voxel: exact up to the limit, and larger than the limit beyond.
+
+    The cost grows with the limit. At a few centimeters it is a tenth of that of scipy's transform.
+    """
+    squares = np.where(mask, np.float32(0), np.float32((2 * limit_mm + 1) ** 2))
+    for step_mm in np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3):
+        planes = np.ascontiguousarray(squares).reshape(len(squares), -1)
+        spread = _spread(planes, step_mm, int(limit_mm / step_mm))
+        squares = spread.reshape(squares.shape).transpose(1, 2, 0)
+    return np.sqrt(squares, order="C")
+
+
+def dilated(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
+    return distance_mm(mask, spacing_mm, radius_mm) <= radius_mm + 1e-3
+
+
+def eroded(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
+    """The array's own edge does not erode."""
+    return ~dilated(~mask, spacing_mm, radius_mm)
+
+
+def closed(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
+    """The mask with every hollow filled that a ball of this radius cannot enter."""
+    result = np.zeros_like(mask)
+    if mask.any():
+        box = bounding_box(mask)
+        margins = np.broadcast_to(np.ceil(radius_mm / np.asarray(spacing_mm)).astype(int) + 1, 3)
+        padded = np.pad(mask[box], [(margin, margin) for margin in margins])
+        filled = eroded(dilated(padded, spacing_mm, radius_mm), spacing_mm, radius_mm)
+        result[box] = filled[tuple(slice(margin, -margin) for margin in margins)]
+    return result
+
+
+def bounding_box(mask: Mask, margin: ArrayLike = 0) -> Box:
+    """The index ranges of a mask that is not empty, widened by a margin in voxels and clipped."""
+    spans = []
+    for axis, extra in enumerate(np.broadcast_to(margin, 3)):
+        present = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))
+        spans.append(slice(max(present[0] - extra, 0), min(present[-1] + 1 + extra, mask.shape[axis])))
+    return spans[0], spans[1], spans[2]
+
+
+def pieces(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """Labels of the connected pieces, and the voxel count of each label. The background's count is 0."""
+    labels, count = ndimage.label(mask, structure)
+    return labels, np.bincount(labels[mask], minlength=count + 1)
+
+
+def largest_piece(mask: Mask) -> Mask:
+    labels, sizes = pieces(mask)
+    return np.asarray(mask & (labels == sizes.argmax()))
+
+
+def filled_in_slices(mask: Mask) -> Mask:
+    """The mask with the holes of each slice filled."""
+    labels, sizes = pieces(~mask, IN_SLICE)
+    inside = np.ones(len(sizes), dtype=bool)
+    inside[labels[:, [0, -1]]] = inside[labels[:, :, [0, -1]]] = False
+    return np.asarray(mask | inside[labels])
+
+
+def convex_hull(mask: Mask) -> Mask:
+    """The smallest convex mask that holds this one. A flat or empty mask is returned as it is."""
+    z, y = np.nonzero(mask.any(axis=2))
+    first, last = mask.argmax(axis=2)[z, y], mask.shape[2] - 1 - mask[..., ::-1].argmax(axis=2)[z, y]
+    try:
+        faces = ConvexHull(np.hstack([[z, y, first], [z, y, last]]).T).equations
+    except (QhullError, ValueError):
+        return mask
+    return np.asarray(_inside_faces(faces, mask.shape))
+
+
+@numba.njit(cache=True, fastmath=True)
+def _spread(squares: NDArray[np.float32], step_mm: float, reach: int) -> NDArray[np.float32]:
+    result = squares.copy()
+    for row in range(len(squares)):
+        target = result[row]
+        for other in range(max(row - reach, 0), min(row + reach + 1, len(squares))):
+            source, cost = squares[other], np.float32(((other - row) * step_mm) ** 2)
+            for column in range(len(target)):
+                target[column] = min(target[column], source[column] + cost)
+    return result
+
+
+@numba.njit(cache=True)
+def _inside_faces(faces: NDArray[np.float64], shape: tuple[Any, ...]) -> Mask:
+    inside = np.zeros(shape, dtype=np.bool_)
+    for z in range(shape[0]):
+        for y in range(shape[1]):
+            low, high = 0.0, shape[2] - 1.0
+            for face in range(len(faces)):
+                slope, room = faces[face, 2], 1e-6 - faces[face, 0] * z - faces[face, 1] * y - faces[face, 3]
+                if slope * high > room:
+                    high = room / slope if slope > 1e-9 else -1.0
+                elif slope * low > room:
+                    low = room / slope
+                if low > high:
+                    break
+            else:
+                inside[z, y, int(np.ceil(low)) : int(high) + 1] = True
+    return inside
