@@ -36,4 +36,11 @@ QUANTITIES = {
     "suv_peak": Quantity("SUVpeak", _SUV, "", 1, ("126401", "DCM", "SUVbw")),
     "suv_mean": Quantity("SUVmean", _SUV, "", 1, ("126401", "DCM", "SUVbw")),
     "tlg_g": Quantity("total lesion glycolysis", "g", "g", 0, ("126033", "DCM", "Total Lesion Glycolysis")),
+    "solid_fraction": Quantity("solid share of the volume", "%", "%", 0),
+    "solid_diameter_mm": Quantity("diameter of the solid part", "mm", "mm", 0),
+    "mean_index": Quantity("uptake relative to the brain's mean", "1", "", 2),
+    "gray_matter_ml": Quantity("gray matter volume", "ml", "ml", 1),
+    "solidity": Quantity("solidity", "1", "", 2),
+    "convexity": Quantity("convexity", "1", "", 2),
+    "z_score": Quantity("deviation from indexed cases", "1", "", 1),
 }

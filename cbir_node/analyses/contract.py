@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_node.cases import Blocks, Finding, Outcome
+from cbir_node.cases import Blocks, Case, Finding, KeyImage, Outcome
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.series import StudyImages
@@ -37,6 +37,16 @@ class Example:
     patient: int
     """Equal for cases that must stay on one side of every split."""
     label: str | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Appraisal:
+    """What stands out in a case, against the site's other cases."""
+
+    notes: tuple[str, ...]
+    highlights: Mapping[int, Mapping[str, float]]
+    """The findings to report, by index and most important first, with their added measurements."""
+    key_images: tuple[KeyImage, ...]
 
 
 class Analysis(Protocol):
@@ -70,3 +80,19 @@ class Analysis(Protocol):
 
     def explain(self, model: Model, query: Embedded, match: Embedded) -> str:
         """What agrees and what differs, in a sentence or two. It goes into the query patient's report."""
+
+
+@runtime_checkable
+class Joins(Protocol):
+    """An analysis whose case may span two studies of one patient."""
+
+    def join(self, outcome: Outcome, partner: Case) -> Outcome | None:
+        """The outcome, in its own patient space, joined with a stored case. None if that adds nothing."""
+
+
+@runtime_checkable
+class Appraises(Protocol):
+    """An analysis whose findings matter only where they differ from those of other patients."""
+
+    def appraise(self, model: Model, case: Case, gallery: Gallery) -> Appraisal:
+        """The gallery leaves this patient out, and may be empty."""

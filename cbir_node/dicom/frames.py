@@ -1,0 +1,97 @@
+"""Classic images and the frames of Enhanced ones, as one kind of slice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from cbir_node.dicom.instances import Instance
+from cbir_node.dicom.tags import Tags
+from cbir_node.errors import NotEligible
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    instance: Instance
+    index: int
+    """Within the instance, from 0."""
+    tags: Tags
+    shape: tuple[int, int]
+    position_mm: NDArray[np.float64]
+    """The center of the first pixel."""
+    steps_mm: NDArray[np.float64]
+    """(2, 3): the way to the next row, and to the next column."""
+
+    @property
+    def normal(self) -> NDArray[np.float64]:
+        normal = np.cross(self.steps_mm[1], self.steps_mm[0])
+        return np.asarray(normal / np.linalg.norm(normal))
+
+    def to_patient(self, pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(..., 2) rows and columns, counted from the first pixel's center, to (..., 3) millimeters."""
+        return np.asarray(self.position_mm + pixels @ self.steps_mm)
+
+    def is_parallel_to(self, other: "Frame") -> bool:
+        """Whether both have the same pixels, direction and frame of reference, and so differ by a shift."""
+        return (
+            self.shape == other.shape
+            and float(np.abs(self.steps_mm - other.steps_mm).max()) * max(self.shape) < 0.2
+            and self.tags.text("FrameOfReferenceUID") == other.tags.text("FrameOfReferenceUID")
+        )
+
+
+def frames_of(instance: Instance) -> list[Frame]:
+    shared = instance.tags.items("SharedFunctionalGroupsSequence")
+    per_frame = instance.tags.items("PerFrameFunctionalGroupsSequence")
+    if len(per_frame or [None]) != (instance.tags.number("NumberOfFrames") or 1):
+        raise NotEligible(
+            f"Image {instance.uid} has no PerFrameFunctionalGroupsSequence item for each frame."
+        )
+    if not per_frame:
+        return [_frame(instance, 0, instance.tags)]
+    shared_public, shared_private = _macros(shared[0]) if shared else ([], [])
+    frames = []
+    for index, group in enumerate(per_frame):
+        public, private = _macros(group)
+        layers = (*public, *shared_public, instance.header, *private, *shared_private)
+        frames.append(_frame(instance, index, Tags(layers)))
+    return frames
+
+
+def _macros(group: Tags) -> tuple[list[Dataset], list[Dataset]]:
+    """The public and the private functional groups. Vendors keep stale copies of public tags in theirs."""
+    public: list[Dataset] = [group.layers[0]]
+    private: list[Dataset] = []
+    for tag in group.layers[0].keys():  # noqa: SIM118 - a Dataset iterates over elements
+        (private if tag.is_private else public).extend(item.layers[0] for item in group.items(tag)[:1])
+    return public, private
+
+
+def _frame(instance: Instance, index: int, tags: Tags) -> Frame:
+    position = _required(tags, "ImagePositionPatient", 3, instance)
+    along_row, along_column = cosines = _required(tags, "ImageOrientationPatient", 6, instance).reshape(2, 3)
+    row_mm, column_mm = _required(tags, "PixelSpacing", 2, instance)
+    if np.abs(cosines @ cosines.T - np.eye(2)).max() > 0.01:
+        raise NotEligible(
+            f"ImageOrientationPatient of image {instance.uid} is not two perpendicular directions."
+        )
+    if not (0.01 <= row_mm <= 50 and 0.01 <= column_mm <= 50):
+        raise NotEligible(
+            f"PixelSpacing is {row_mm:g} by {column_mm:g} mm; it must lie between 0.01 and 50 mm."
+        )
+    if np.abs(position).max() > 10_000:
+        raise NotEligible(
+            f"ImagePositionPatient of image {instance.uid} lies more than 10 m from the scanner."
+        )
+    shape = int(tags.number("Rows") or 0), int(tags.number("Columns") or 0)
+    return Frame(
+        instance, index, tags, shape, position, np.array([along_column * row_mm, along_row * column_mm])
+    )
+
+
+def _required(tags: Tags, keyword: str, count: int, instance: Instance) -> NDArray[np.float64]:
+    values = tags.numbers(keyword)
+    if len(values) != count:
+        raise NotEligible(f"Image {instance.uid} has no valid {keyword}, so its place is unknown.")
+    return np.array(values)

@@ -1,0 +1,138 @@
+"""Header values as plain Python. A value that is absent, empty or malformed reads as nothing."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta, timezone
+from functools import cache
+
+from pydicom import Dataset
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.errors import BytesLengthException
+from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
+
+Key = str | int
+"""A keyword, or the number of a private tag."""
+
+_TIME = re.compile(r"(\d\d):?(\d\d):?(?:(\d\d)(\.\d*)?)?")
+_DATE = re.compile(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)")
+_ZONE = re.compile(r"([+-])([01]\d)([0-5]\d)$")
+
+
+@dataclass(frozen=True, slots=True)
+class Tags:
+    """Datasets searched in order: one for a classic image, and several for a frame of an Enhanced one."""
+
+    layers: tuple[Dataset, ...]
+
+    def texts(self, key: Key) -> tuple[str, ...]:
+        element = self._element(key, sequence=False)
+        if element is None:
+            return ()
+        value = element.value
+        if isinstance(value, bytes):  # a private tag whose VR was lost in transit
+            value = value.decode("latin-1").split("\\")
+        values = value if isinstance(value, MultiValue | list) else [value]
+        return tuple(str(part).replace("\0", "").strip() for part in values)
+
+    def text(self, key: Key) -> str:
+        return "\\".join(self.texts(key))
+
+    def numbers(self, key: Key) -> tuple[float, ...]:
+        tag, is_decimal = _lookup(key)
+        raw = self.layers[0].get_item(tag) if is_decimal else None
+        # Skipping pydicom's conversion of decimal strings makes a series ten times quicker to sort.
+        parts = raw.value.split(b"\\") if isinstance(raw, RawDataElement) and raw.value else None
+        try:
+            values = (
+                tuple(float(part.strip(b"\0")) for part in parts)
+                if parts
+                else tuple(map(float, self.texts(key)))
+            )
+        except ValueError:
+            return ()
+        return values if all(map(math.isfinite, values)) else ()
+
+    def number(self, key: Key) -> float | None:
+        values = self.numbers(key)
+        return values[0] if len(values) == 1 else None
+
+    def items(self, key: Key) -> list["Tags"]:
+        element = self._element(key, sequence=True)
+        return [Tags((item,)) for item in element.value] if element else []
+
+    def item(self, *path: Key) -> "Tags":
+        """The first item of a sequence, or of nested ones. It is empty where there is none."""
+        tags = self
+        for key in path:
+            tags = next(iter(tags.items(key)), Tags((Dataset(),)))
+        return tags
+
+    def date(self, key: Key) -> date | None:
+        return _parse_date(self.text(key))
+
+    def time(self, key: Key) -> time | None:
+        return _parse_time(self.text(key))
+
+    def datetime(self, key: Key, zone: timezone | None = None) -> datetime | None:
+        """A DT value on the study's own clock, which runs in `zone` where the study states one."""
+        text = self.text(key)
+        day, clock, own_zone = _parse_date(text[:8]), _parse_time(_ZONE.sub("", text[8:])), _parse_zone(text)
+        if day is None or clock is None:
+            return None
+        moment = datetime.combine(day, clock)
+        return moment + zone.utcoffset(None) - own_zone.utcoffset(None) if zone and own_zone else moment
+
+    def zone(self) -> timezone | None:
+        return _parse_zone(self.text("TimezoneOffsetFromUTC"))
+
+    def _element(self, key: Key, *, sequence: bool) -> DataElement | None:
+        tag, _ = _lookup(key)
+        for layer in self.layers:
+            if tag in layer:
+                try:
+                    element = layer[tag]
+                except (BytesLengthException, EOFError, NotImplementedError, OSError, TypeError, ValueError):
+                    continue
+                if not element.is_empty and (element.VR == "SQ") == sequence:
+                    return element
+        return None
+
+
+def dataset_of(**values: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+@cache
+def _lookup(key: Key) -> tuple[BaseTag, bool]:
+    tag = Tag(key)
+    return tag, not tag.is_private and dictionary_VR(tag) in ("DS", "IS")
+
+
+def _parse_date(text: str) -> date | None:
+    match = _DATE.fullmatch(text)
+    try:
+        return date(*map(int, match.groups())) if match and 1800 <= int(match[1]) <= 9000 else None
+    except ValueError:
+        return None
+
+
+def _parse_time(text: str) -> time | None:
+    match = _TIME.fullmatch(text)
+    if not match or int(match[1]) > 23 or int(match[2]) > 59:
+        return None
+    microseconds = int(float("0" + (match[4] or "")) * 1e6)
+    return time(int(match[1]), int(match[2]), min(int(match[3] or 0), 59), min(microseconds, 999_999))
+
+
+def _parse_zone(text: str) -> timezone | None:
+    match = _ZONE.search(text)
+    if not match:
+        return None
+    offset = timedelta(hours=int(match[2]), minutes=int(match[3]))
+    return timezone(offset if match[1] == "+" else -offset)
