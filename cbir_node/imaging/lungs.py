@@ -54,16 +54,22 @@ def find_lungs(ct: Volume) -> Lungs | None:
     """None where no lung is in view. A part of the lungs counts, so check `bounds_mm` for the extent."""
     coarse = coarsened(ct, STEP_MM, outside=AIR_HU)
     tissue = coarse.values > _TISSUE_HU
+    if not tissue.any():
+        return None
+    box = masks.bounding_box(tissue, 1)
+    coarse, tissue = coarse.cropped(box), tissue[box]
     trunk = masks.largest_piece(masks.eroded(tissue, STEP_MM, STEP_MM))
     body = masks.filled_in_slices(masks.dilated(trunk, STEP_MM, 2 * STEP_MM) & tissue)
     air = ~tissue & (body | _walled_in(body))
     aerated = _parenchyma(coarse.values, air, body)
     if not aerated.any():
         return None
+    aerated[_apex(aerated) + round(15 / STEP_MM) :] = False
     box = masks.bounding_box(aerated, round(_SURROUND_MM / STEP_MM))
     coarse, aerated, body = coarse.cropped(box), aerated[box], (body | aerated)[box]
     airways = _airways(coarse.values, body, aerated)
-    aerated = aerated & ~masks.dilated(airways, STEP_MM, 1.5 * STEP_MM)
+    labels, sizes = masks.pieces(aerated & ~masks.dilated(airways, STEP_MM, 1.5 * STEP_MM))
+    aerated = (sizes * STEP_MM**3 / 1000 >= _SMALLEST_LUNG_ML / 4)[labels]
     if not aerated.any():
         return None
     carina = _carina(airways, aerated)
@@ -111,6 +117,13 @@ def _parenchyma(hu: NDArray[np.float32], air: Mask, body: Mask) -> Mask:
     return np.asarray(air & masks.dilated(is_lung[labels], STEP_MM, 2 * STEP_MM))
 
 
+def _apex(aerated: Mask) -> int:
+    """The slice above which only the trachea goes on, toward the air of the throat and the nose."""
+    areas_mm2 = aerated.sum(axis=(1, 2)) * STEP_MM**2
+    widest = int(areas_mm2.argmax())
+    return widest + int(np.argmax(np.append(areas_mm2[widest:], 0) < _WIDEST_AIRWAY_MM2))
+
+
 def _airways(hu: NDArray[np.float32], body: Mask, aerated: Mask) -> Mask:
     """The tallest chain of small, dark cross-sections that passes between the apices."""
     labels, areas = masks.pieces(body & (hu < _LUMEN_HU), masks.IN_SLICE)
@@ -136,9 +149,10 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     """The index at which the trachea, followed downward, has spread into two bronchi."""
     apex = masks.bounding_box(aerated)[0].stop - 1
     nearest, farthest = (round(mm / STEP_MM) for mm in _APEX_TO_CARINA_MM)
-    for z in range(apex - nearest, max(apex - farthest, -1), -1):
+    for z in range(apex - nearest, max(apex - farthest, 0), -1):
         rows, columns = np.nonzero(airways[z])
-        if len(columns) and np.ptp(columns) * STEP_MM >= 30:
+        # In thick slices the bronchi are too faint to follow, and the trachea just ends.
+        if len(columns) and (np.ptp(columns) * STEP_MM >= 30 or not airways[z - 1].any()):
             return np.array([z, rows.mean(), (columns.min() + columns.max()) / 2])
     return None
 

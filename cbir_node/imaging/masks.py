@@ -30,6 +30,14 @@ def distance_mm(mask: Mask, spacing_mm: ArrayLike, limit_mm: float) -> NDArray[n
 
 
 def dilated(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
+    steps_mm = np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3)
+    if steps_mm.max() <= radius_mm < np.sqrt(2) * steps_mm.min():
+        result = mask.copy()
+        for axis in range(3):
+            source, target = np.moveaxis(mask, axis, 0), np.moveaxis(result, axis, 0)
+            target[1:] |= source[:-1]
+            target[:-1] |= source[1:]
+        return result
     return distance_mm(mask, spacing_mm, radius_mm) <= radius_mm + 1e-3
 
 
