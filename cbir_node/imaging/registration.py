@@ -1,6 +1,6 @@
 """Rigid and affine registration. A transform is 4 x 4 and takes fixed points to moving points, in mm."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -34,31 +34,35 @@ def align(
         method.SetMetricAsCorrelation()
     else:
         method.SetMetricAsMattesMutualInformation(32)
-    method.SetMetricFixedMask(to_itk(mask))
     method.SetMetricUseFixedImageGradientFilter(False)
     method.SetMetricUseMovingImageGradientFilter(False)
     method.SetInterpolator(sitk.sitkLinear)
-    method.SetOptimizerAsRegularStepGradientDescent(first_step_mm, 0.02, 80, 0.6, 1e-10)
 
-    # The correction is sought on the fixed side of `start`, where it turns about the mask's own center.
+    # In a space where the mask has its center at 0 and a radius of 1, a step of any parameter moves the
+    # voxels about equally far. In millimeters, a step that suits a shift would wreck a rotation.
     points_mm = mask.grid.to_patient(np.argwhere(mask.values))
-    center_mm = points_mm.mean(axis=0)
-    correction = sitk.Euler3DTransform() if freedom == "rigid" else sitk.AffineTransform(3)
-    correction.SetCenter(center_mm.tolist())
-    lever_mm2 = float(points_mm.var(axis=0).mean())
-    method.SetOptimizerScales([lever_mm2] * (correction.GetNumberOfParameters() - 3) + [1.0] * 3)
+    radius_mm = max(float(np.sqrt(points_mm.var(axis=0).mean())), 1.0)
+    from_unit = np.diag([radius_mm, radius_mm, radius_mm, 1.0])
+    from_unit[:3, 3] = points_mm.mean(axis=0)
+    to_unit = np.linalg.inv(from_unit)
+    begin = to_unit @ start @ from_unit
+    correction: Any = sitk.Euler3DTransform() if freedom == "rigid" else sitk.AffineTransform(3)
+    method.SetMetricFixedMask(to_itk(mask.moved(to_unit)))
+    method.SetOptimizerAsRegularStepGradientDescent(
+        first_step_mm / radius_mm, 0.02 / radius_mm, 80, 0.6, 1e-10
+    )
     method.SetMovingInitialTransform(
-        sitk.AffineTransform(start[:3, :3].ravel().tolist(), start[:3, 3].tolist())
+        sitk.AffineTransform(begin[:3, :3].ravel().tolist(), begin[:3, 3].tolist())
     )
     method.SetInitialTransform(correction)
     try:
-        method.Execute(to_itk(fixed), to_itk(moving))
+        method.Execute(to_itk(fixed.moved(to_unit)), to_itk(moving.moved(to_unit)))
     except RuntimeError as error:
         raise NotEligible("The images could not be registered: they are blank or do not overlap.") from error
     step = np.eye(4)
     step[:3, :3] = np.reshape(correction.GetMatrix(), (3, 3))
-    step[:3, 3] = correction.TransformPoint((0.0, 0.0, 0.0))
-    return start @ step
+    step[:3, 3] = correction.GetTranslation()
+    return np.asarray(start @ from_unit @ step @ to_unit, dtype=np.float64)
 
 
 def correlation(first: NDArray[np.floating], second: NDArray[np.floating]) -> float:

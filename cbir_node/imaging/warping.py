@@ -50,7 +50,7 @@ class Warp:
         """The same displacement on a finer or coarser grid with the same axes."""
         to_own = np.linalg.inv(self.grid.index_to_patient_mm) @ grid.index_to_patient_mm
         shift = _sample(self.shift, to_own, Warp.none(grid).shift, False, np.inf)
-        return Warp(grid, shift / to_own.diagonal()[:3, None, None, None].astype(np.float32))
+        return Warp(grid, np.divide(shift, to_own.diagonal()[:3, None, None, None], dtype=np.float32))
 
     def expansion(self) -> Image:
         """The Jacobian determinant at each voxel. At or below 0, the warp folds."""
@@ -99,7 +99,7 @@ _FLAT = 1e-3
 
 @numba.njit(cache=True)
 def _sample(source: Image, m: NDArray[Any], shift: Image, nearest: bool, reach: float) -> Image:
-    """Each channel of `source` at m @ (index + shift). Its edges go on for `reach` voxels, and then it is 0."""
+    """Each channel of `source` at m @ (index + shift). Its edges go on for `reach` voxels, then 0."""
     channels, slices, rows, columns = source.shape
     result = np.zeros((channels, *shift.shape[1:]), np.float32)
     for k, j, i in np.ndindex(shift.shape[1:]):

@@ -1,0 +1,77 @@
+"""FDG PETs of the brain, each registered and described as the node would, and ranked across folds."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.brain.studies import analyzed
+from benchmarks.retrieval.folds import (
+    RANKED,
+    Entry,
+    Method,
+    Rankings,
+    in_content_order,
+    rank_by_fold,
+    read_labels,
+    search,
+)
+from cbir_node.analyses.brain.analysis import Brain
+from cbir_node.analyses.contract import Example
+from cbir_node.cases import Blocks
+from cbir_node.errors import NotEligible
+from cbir_node.imaging.icbm import read_nifti
+from cbir_node.retrieval.scan import squared_distance_matrix
+
+
+def trained(stored: Sequence[Example], queries: Sequence[Blocks]) -> NDArray[np.floating]:
+    return search(Brain(), Brain().fit(stored), stored, queries)
+
+
+def unlabelled(stored: Sequence[Example], queries: Sequence[Blocks]) -> NDArray[np.floating]:
+    return trained([Example(example.descriptors, example.patient, None) for example in stored], queries)
+
+
+def untrained(stored: Sequence[Example], queries: Sequence[Blocks]) -> NDArray[np.floating]:
+    return search(Brain(), Brain().shipped_model(), stored, queries)
+
+
+def regional_means(stored: Sequence[Example], queries: Sequence[Blocks]) -> NDArray[np.floating]:
+    """Euclidean distance between z-scored mean indices."""
+    known = np.stack([example.descriptors["pet"][:, 0] for example in stored])
+    asked = np.stack([query["pet"][:, 0] for query in queries])
+    return -squared_distance_matrix(asked / known.std(axis=0), known / known.std(axis=0))
+
+
+METHODS: dict[str, Method] = {
+    "default": trained,
+    "unlabelled": unlabelled,
+    "untrained": untrained,
+    "regional-means": regional_means,
+}
+
+
+def describe(folder: Path) -> list[Entry]:
+    """A scan that the node refuses is named on standard error, and has no descriptors."""
+    rows, features = read_labels(folder), {}
+    keys = [next(iter(row.values())) for row in rows]
+    for key in keys:
+        try:
+            features[key] = analyzed("PT", read_nifti(folder / f"{key}.nii.gz")).cases[0].descriptors["pet"]
+        except NotEligible as error:
+            print(f"{key} was refused: {error}", file=sys.stderr)
+    return [
+        Entry(key, key, row["fold"], row["label"] or None, {"pet": features[key]} if key in features else {})
+        for key, row in zip(keys, rows, strict=True)
+    ]
+
+
+def rank(folder: Path, method: str) -> Rankings:
+    """A refused scan is never found. As a query it gets an arbitrary list, and so scores at chance."""
+    entries = in_content_order(describe(folder))
+    rankings = rank_by_fold([entry for entry in entries if entry.descriptors], METHODS[method])
+    for refused in (entry for entry in entries if not entry.descriptors):
+        rankings[refused.key] = [e.key for e in entries if e.descriptors and e.fold != refused.fold][:RANKED]
+    return rankings

@@ -1,0 +1,1 @@
+"""Similar brains from a 3D T1, an FDG PET or both, after Zhang et al."""
