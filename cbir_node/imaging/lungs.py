@@ -164,7 +164,8 @@ def _midline(body: Mask) -> float:
 def _sides(aerated: Mask, body: Mask) -> NDArray[np.uint8]:
     """Lungs that touch, in front of the heart or behind it, are parted where the contact is thinnest."""
     midline = _midline(body)
-    columns = np.arange(aerated.shape[2])
+    sides, box = np.zeros(aerated.shape, dtype=np.uint8), masks.bounding_box(aerated, 1)
+    columns, aerated = np.arange(aerated.shape[2])[box[2]], aerated[box]
     depth_mm = masks.distance_mm(~aerated, STEP_MM, 5 * STEP_MM)
     is_left = np.broadcast_to(columns > midline, aerated.shape)
     for margin_mm in np.arange(5) * STEP_MM:
@@ -179,7 +180,6 @@ def _sides(aerated: Mask, body: Mask) -> NDArray[np.uint8]:
             )
             is_left = np.where(to_left == to_right, is_left, to_left < to_right)
             break
-    sides = np.zeros(aerated.shape, dtype=np.uint8)
-    sides[masks.filled_in_slices(aerated & ~is_left)] = RIGHT
-    sides[masks.filled_in_slices(aerated & is_left)] = LEFT
+    sides[box][masks.filled_in_slices(aerated & ~is_left)] = RIGHT
+    sides[box][masks.filled_in_slices(aerated & is_left)] = LEFT
     return sides

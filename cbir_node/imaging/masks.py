@@ -11,6 +11,7 @@ from scipy.spatial import ConvexHull, QhullError
 from cbir_node.imaging.volume import Box
 
 Mask = NDArray[np.bool_]
+Floats = NDArray[np.float32]
 
 IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 """The structure with which `ndimage` treats each slice by itself."""
@@ -21,12 +22,10 @@ def distance_mm(mask: Mask, spacing_mm: ArrayLike, limit_mm: float) -> NDArray[n
 
     The cost grows with the limit. At a few centimeters it is a tenth of that of scipy's transform.
     """
-    squares = np.where(mask, np.float32(0), np.float32((2 * limit_mm + 1) ** 2))
-    for step_mm in np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3):
-        planes = np.ascontiguousarray(squares).reshape(len(squares), -1)
-        spread = _spread(planes, step_mm, int(limit_mm / step_mm))
-        squares = spread.reshape(squares.shape).transpose(1, 2, 0)
-    return np.sqrt(squares, order="C")
+    steps_mm = np.broadcast_to(np.asarray(spacing_mm, dtype=np.float32), 3).copy()
+    result = np.empty(mask.shape, dtype=np.float32)
+    _distances(np.ascontiguousarray(mask).view(np.uint8), steps_mm, limit_mm + 1e-3, result)
+    return result
 
 
 def dilated(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
@@ -98,15 +97,48 @@ def convex_hull(mask: Mask) -> Mask:
 
 
 @numba.njit(cache=True, fastmath=True)
-def _spread(squares: NDArray[np.float32], step_mm: float, reach: int) -> NDArray[np.float32]:
-    result = squares.copy()
-    for row in range(len(squares)):
-        target = result[row]
-        for other in range(max(row - reach, 0), min(row + reach + 1, len(squares))):
-            source, cost = squares[other], np.float32(((other - row) * step_mm) ** 2)
-            for column in range(len(target)):
-                target[column] = min(target[column], source[column] + cost)
-    return result
+def _distances(mask: NDArray[np.uint8], steps_mm: Floats, limit_mm: float, result: Floats) -> None:
+    """Three passes of squared distances, one slice at a time so that they stay in the cache."""
+    slices, rows, columns = mask.shape
+    reach_z, reach_y, reach_x = (
+        int(limit_mm / steps_mm[0]),
+        int(limit_mm / steps_mm[1]),
+        int(limit_mm / steps_mm[2]),
+    )
+    far, width = np.float32((2 * limit_mm + 1) ** 2), columns + reach_x
+    start, size = (reach_y + 1) * width, rows * width
+    first, second = np.full((2, size + 2 * start), far, dtype=np.float32)
+    plane = np.empty(rows * columns, dtype=np.float32)
+    for z in range(slices):
+        plane[:] = far
+        for other in range(max(z - reach_z, 0), min(z + reach_z + 1, slices)):
+            source, cost = mask[other].ravel(), np.float32(((other - z) * steps_mm[0]) ** 2)
+            for i in range(len(plane)):
+                plane[i] = min(plane[i], cost if source[i] else far)
+        # Rows lie end to end with a margin between them, so that each pass is one long loop.
+        for y in range(rows):
+            for x in range(columns):
+                first[np.uintp(start + y * width + x)] = plane[np.uintp(y * columns + x)]
+        _spread(first, second, start, size, width, reach_y, steps_mm[1])
+        _spread(second, first, start, size, 1, reach_x, steps_mm[2])
+        for y in range(rows):
+            line, target = first[start + y * width : start + (y + 1) * width], result[z, y]
+            for x in range(columns):
+                target[x] = np.sqrt(line[x])
+            line[columns:] = far
+
+
+@numba.njit(cache=True, fastmath=True)
+def _spread(
+    squares: Floats, spread: Floats, start: int, size: int, stride: int, reach: int, step_mm: float
+) -> None:
+    target = spread[start : start + size]
+    target[:] = np.finfo(np.float32).max
+    for steps in range(reach + 1):
+        before, after = squares[start - steps * stride :], squares[start + steps * stride :]
+        cost = np.float32((steps * step_mm) ** 2)
+        for i in range(size):
+            target[i] = min(target[i], min(before[i], after[i]) + cost)
 
 
 @numba.njit(cache=True)

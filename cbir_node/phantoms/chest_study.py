@@ -127,9 +127,9 @@ def _breathed(pet: Volume, rng: np.random.Generator) -> Volume:
 
 
 def _noisy(pet: Volume, rng: np.random.Generator) -> Field:
-    """Correlated counting noise of 6 to 16% at an SUV of 2, and three times that in the end slices."""
+    """Correlated counting noise of 6 to 20% at an SUV of 2, and three times that in the end slices."""
     noise = gaussian(rng.standard_normal(pet.values.shape, dtype=np.float32), 2.2 / pet.grid.spacing_mm)
     from_end_mm = np.minimum(np.arange(len(noise)), np.arange(len(noise))[::-1]) * pet.grid.spacing_mm[0]
-    level = rng.uniform(0.06, 0.16) * np.interp(from_end_mm, [0, 15], [3, 1]) / noise.std()
+    level = rng.uniform(0.06, 0.2) * np.interp(from_end_mm, [0, 15], [3, 1]) / noise.std()
     spread = np.sqrt(2 * np.maximum(pet.values, 0)) * level[:, None, None].astype(np.float32)
     return np.asarray(np.maximum(pet.values + spread * noise, 0), dtype=np.float32)

@@ -1,0 +1,66 @@
+"""A seeded cohort with known truth. Two studies are similar when their `Pattern`s are equal.
+
+That is: the tumor's side, its site, and whether there are no nodes, nodes on its side only, or a node on
+the other side. With 24 equally common patterns, a random ranking scores 0.04.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from benchmarks.thorax.real_chests import LANDMARKS, real_chest
+from cbir_node.phantoms.chest import Chest
+from cbir_node.phantoms.chest_drawing import draw_chest
+from cbir_node.phantoms.chest_lesions import PATTERNS, Pattern
+from cbir_node.phantoms.chest_study import ChestStudy, implant, scan
+
+FITTING, DEVELOPMENT, TEST = 1, 2, 3
+"""Seeds. The shipped models are fitted on the first, and the rules were worked out on the second."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """All that it takes to make one study."""
+
+    seed: int
+    number: int
+    pattern: Pattern | None
+    real: str | None = None
+    """The real chest that it is made from."""
+    visit: int = 0
+
+    @property
+    def patient(self) -> str:
+        """Studies that are made from one chest count as one patient."""
+        return self.real or f"SYNTHETIC-{self.number}"
+
+    @property
+    def label(self) -> str | None:
+        return self.pattern and f"{self.pattern.side} {self.pattern.site}, nodes {self.pattern.nodes}"
+
+    @property
+    def accession(self) -> str:
+        return f"T{self.number:04d}V{self.visit}"
+
+    def again(self) -> "Entry":
+        return replace(self, visit=self.visit + 1)
+
+    def make(self) -> ChestStudy:
+        rng = np.random.default_rng([self.seed, self.number])
+        return scan(
+            implant(self._chest(rng), self.pattern, rng),
+            np.random.default_rng([self.seed, self.number, 1 + self.visit]),
+        )
+
+    def _chest(self, rng: np.random.Generator) -> Chest:
+        return real_chest(self.real) if self.real else draw_chest(rng, 2.5)
+
+
+def cohort(seed: int, *, per_pattern: int, normals: int, real_normals: int | None = None) -> list[Entry]:
+    """Synthetic patients, and unless `real_normals` is None, every pattern once in each real chest."""
+    plans: list[tuple[Pattern | None, str | None]] = [
+        (p, None) for p in [*PATTERNS * per_pattern, *[None] * normals]
+    ]
+    if real_normals is not None:
+        plans += [(pattern, name) for name in LANDMARKS for pattern in [*PATTERNS, *[None] * real_normals]]
+    return [Entry(seed, number, pattern, real) for number, (pattern, real) in enumerate(plans)]

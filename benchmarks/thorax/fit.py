@@ -1,0 +1,148 @@
+"""Fits the shipped thorax detector and model, on synthetic chests alone.
+
+python -m benchmarks.thorax.fit
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.progress import track
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from benchmarks.thorax.cohort import FITTING, Entry, cohort
+from benchmarks.thorax.truth import assign
+from cbir_node.analyses.contract import Example
+from cbir_node.analyses.thorax import matching
+from cbir_node.analyses.thorax.analysis import MODEL
+from cbir_node.analyses.thorax.anatomy import Zone
+from cbir_node.analyses.thorax.description import describe
+from cbir_node.analyses.thorax.detection import DETECTOR, TUMOR, abnormal_foci, detect, kind_features
+from cbir_node.analyses.thorax.findings import finding, outline
+from cbir_node.analyses.thorax.places import locate
+from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
+from cbir_node.analyses.thorax.scene import Scene, compose
+from cbir_node.analyses.thorax.training import Cases, with_topics
+from cbir_node.imaging.lungs import find_lungs
+from cbir_node.imaging.resampling import resample
+from cbir_node.phantoms.chest_study import Lesion
+from cbir_node.retrieval.model import Model
+
+PRIOR = np.full(matching.WEIGHTS, 0.1, dtype=np.float32)
+STIFFNESS = 1e-3
+_FITTED_ON = "synthetic chests, by python -m benchmarks.thorax.fit"
+_REGIONS_PER_CLASS = 150
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Seen:
+    """A study of the cohort as the detector gets it."""
+
+    entry: Entry
+    scene: Scene
+    lesions: tuple[Lesion, ...]
+
+
+def see(entry: Entry) -> Seen:
+    study = entry.make()
+    lungs = find_lungs(study.ct)
+    assert lungs is not None
+    return Seen(entry, compose(lungs, study.pet), study.lesions)
+
+
+def fitting_cohort() -> list[Entry]:
+    """Eight patients for each pattern. Half of them are scanned twice."""
+    entries = cohort(FITTING, per_pattern=8, normals=0)
+    return entries + [entry.again() for entry in entries[: len(entries) // 2]]
+
+
+def region_samples(seen: Seen, regions: Regions) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Some regions and their true classes. Hot organs are left out: no mean tells them from a lesion."""
+    scene, zones = seen.scene, seen.scene.anatomy.zones
+    in_lesion, hot = np.zeros((2, *zones.shape), dtype=bool)
+    for lesion in seen.lesions:
+        inside = resample(lesion.mask, scene.anatomy.ct.grid).values
+        in_lesion |= inside
+        hot |= inside & (scene.uptake > 0.7 * scene.uptake[inside].max(initial=0))
+    clear = (regions.means(in_lesion) == 0) & (regions.means(scene.uptake) < 1.5)
+    members = {
+        Tissue.LUNG: clear & (regions.means(zones == Zone.LUNG) > 0.9) & (regions.means(scene.uptake) < 1),
+        Tissue.MEDIASTINUM: clear
+        & (regions.means((zones == Zone.MEDIASTINUM) | (zones == Zone.HEART)) > 0.9),
+        Tissue.ROI: regions.means(hot) > 0.5,
+    }
+    rng = np.random.default_rng(0)
+    samples = [rng.permutation(np.flatnonzero(members[tissue]))[:_REGIONS_PER_CLASS] for tissue in members]
+    return np.concatenate(samples), np.repeat(list(members), [len(sample) for sample in samples])
+
+
+def fit_svm(
+    features: Sequence[NDArray[np.floating]], classes: Sequence[NDArray[np.intp]], roi_weight: float
+) -> NDArray[np.float32]:
+    """One-versus-all. Each study's ROIs weigh alike, or the large, hot tumors would set the border."""
+    weights = [
+        np.where(each == Tissue.ROI, roi_weight * _REGIONS_PER_CLASS / max(np.sum(each == Tissue.ROI), 1), 1)
+        for each in classes
+    ]
+    svm = LinearSVC(C=0.1, dual=False).fit(
+        np.concatenate(features), np.concatenate(classes), np.concatenate(weights)
+    )
+    return np.column_stack([svm.coef_, svm.intercept_]).astype(np.float32)
+
+
+def fit_detector(studies: Sequence[Seen]) -> Model:
+    regions = [find_regions(seen.scene) for seen in track(studies, "Regions")]
+    samples = [region_samples(*pair) for pair in zip(studies, regions, strict=True)]
+    # As in the paper, a spurious ROI costs less than a missed one. Later rules remove it.
+    svm = fit_svm(
+        [r.features[rows] for r, (rows, _) in zip(regions, samples, strict=True)], [c for _, c in samples], 20
+    )
+    features, is_tumor = [], []
+    for seen, found in zip(studies, regions, strict=True):
+        foci = abnormal_foci(seen.scene, found.classify(svm))
+        for row, lesion in assign([focus.center_mm for focus in foci], seen.lesions).items():
+            features.append(kind_features(foci[row], locate(seen.scene, foci[row])))
+            is_tumor.append(seen.lesions[lesion].kind == TUMOR)
+    kinds = LogisticRegression(C=10, fit_intercept=False).fit(features, is_tumor).coef_[0]
+    return Model(
+        {"svm": svm, "kinds": kinds.astype(np.float32)}, {"fitted_on": _FITTED_ON, "studies": len(studies)}
+    )
+
+
+def example(seen: Seen, detector: Model) -> Example | None:
+    scene = seen.scene
+    detection = detect(scene, detector)
+    findings = [finding(scene, lesion, outline(scene, lesion.focus)) for lesion in detection.lesions]
+    return (
+        Example(describe(scene, detection, findings), seen.entry.number, seen.entry.label)
+        if findings
+        else None
+    )
+
+
+def twins(patients: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Each case's repeat scan, or -1."""
+    same = (patients[:, None] == patients) & ~np.eye(len(patients), dtype=bool)
+    return np.where(same.any(axis=1), same.argmax(axis=1), -1)
+
+
+def fit_model(examples: Sequence[Example]) -> Model:
+    cases, everyone = Cases(examples), np.arange(len(examples))
+    weights = cases.learn(everyone, PRIOR, STIFFNESS, twins(cases.patients))
+    manifest = {"fitted_on": _FITTED_ON, "studies": len(examples), "weights": "shipped"}
+    own = Model({"weights": weights}, manifest | {"unrelated": cases.unrelated_distance(weights, everyone)})
+    return with_topics(own, cases, own)
+
+
+def main() -> None:
+    studies = [see(entry) for entry in track(fitting_cohort(), "Simulating")]
+    detector = fit_detector([seen for seen in studies if seen.entry.visit == 0])
+    detector.save(DETECTOR)
+    examples = [found for seen in track(studies, "Describing") if (found := example(seen, detector))]
+    fit_model(examples).save(MODEL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""The thorax analysis, as the node sees it."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbir_node.analyses.contract import Declined, Embedded, Example
+from cbir_node.analyses.thorax import matching
+from cbir_node.analyses.thorax.anatomy import Zone
+from cbir_node.analyses.thorax.delineation import RULE
+from cbir_node.analyses.thorax.description import BAG, describe
+from cbir_node.analyses.thorax.detection import detect, shipped_detector
+from cbir_node.analyses.thorax.explanation import explain
+from cbir_node.analyses.thorax.findings import finding, outline
+from cbir_node.analyses.thorax.key_images import key_images, working_set
+from cbir_node.analyses.thorax.series_choice import Chosen, choose
+from cbir_node.cases import Blocks, Case, Outcome, Outline
+from cbir_node.imaging.lungs import STEP_MM
+from cbir_node.retrieval.gallery import Gallery
+from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.topic_space import blend_topics, embed_topics
+from cbir_node.series import FDG, StudyImages
+
+MODEL = Path(__file__).with_name("model")
+
+_WHOLE_LUNGS = 0.95
+
+
+class Thorax:
+    name = "thorax"
+    feature_version = 1
+
+    def analyze(self, study: StudyImages) -> Outcome | Declined:
+        chosen = choose(study)
+        if isinstance(chosen, Declined):
+            return chosen
+        scene = chosen.scene
+        detection = detect(scene, shipped_detector())
+        masks = [outline(scene, lesion.focus) for lesion in detection.lesions]
+        findings = tuple(finding(scene, *pair) for pair in zip(detection.lesions, masks, strict=True))
+        cases = []
+        if findings:
+            images, crops = (
+                key_images(scene, chosen.hu, findings, masks),
+                working_set(scene, chosen.hu, masks),
+            )
+            cases.append(Case(FDG, findings, describe(scene, detection, findings), None, images, crops))
+        to_pet = np.linalg.inv(chosen.placed.transform_mm).astype(np.float64)
+        return Outcome(
+            findings=findings,
+            cases=tuple(cases),
+            used=(chosen.pet.uid, chosen.ct.uid),
+            passed_over=chosen.passed_over,
+            outlines={index: Outline(chosen.pet.uid, mask.moved(to_pet)) for index, mask in enumerate(masks)},
+            notes=_notes(chosen, bool(findings)),
+        )
+
+    def shipped_model(self) -> Model:
+        return _shipped_model()
+
+    def fit(self, examples: Sequence[Example]) -> Model:
+        from cbir_node.analyses.thorax.training import fit
+
+        return fit(_shipped_model(), examples)
+
+    def embed(self, model: Model, descriptors: Blocks) -> Blocks:
+        return matching.embed_rois(descriptors) | embed_topics(model, descriptors[BAG])
+
+    def scores(self, model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]:
+        distances = matching.distances(model.arrays["weights"], query, gallery)
+        return blend_topics(model, 1 - distances / np.float32(model.manifest["unrelated"]), query, gallery)
+
+    def explain(self, model: Model, query: Embedded, match: Embedded) -> str:
+        return explain(
+            query.findings,
+            match.findings,
+            matching.pairs(model.arrays["weights"], query.blocks, match.blocks),
+        )
+
+
+@cache
+def _shipped_model() -> Model:
+    return Model.load(MODEL)
+
+
+def _notes(chosen: Chosen, has_findings: bool) -> tuple[str, ...]:
+    scene, facts = chosen.scene, chosen.pet.pet
+    is_cut = (scene.anatomy.zones[[0, -1]] == Zone.LUNG).sum(axis=(1, 2)).max() * STEP_MM**2 > 3000
+    notes = [
+        has_findings and RULE,
+        f"The mediastinal blood pool has an SUV of {scene.blood_suv:.1f}. Only the lungs, the mediastinum and the "
+        "thoracic inlet were searched: not bone, chest wall, heart or abdomen.",
+        chosen.placed.note,
+        facts is not None and facts.tracer is None and "The PET names no tracer, and was taken to be FDG.",
+        (is_cut or scene.lung_share_seen < _WHOLE_LUNGS)
+        and "A part of the lungs lies outside the PET or the CT.",
+    ]
+    return tuple(note for note in notes if note)

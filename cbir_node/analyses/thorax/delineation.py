@@ -1,0 +1,83 @@
+"""The one rule that outlines a lesion, and the figures read from it, all on the scanner's own voxels."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial.distance import pdist
+
+from cbir_node.imaging import masks
+from cbir_node.imaging.masks import Mask
+from cbir_node.imaging.volume import Volume
+
+RULE = (
+    "Each lesion is outlined on the PET's own voxels, at its local background plus 15% of the mean of "
+    "the voxels above 70% of its SUVmax."
+)
+
+_SHARE, _HOT = 0.15, 0.7
+_BACKGROUND_MM = 9.0, 18.0
+"""From the half-maximum outline. Nearer than that, the lesion's own blur would count."""
+_BACKGROUND_PERCENTILE = 75
+"""A lesion on the chest wall has to stand out from the wall, not from the lung."""
+_PEAK_RADIUS_MM = 6.2
+
+
+def delineate(pet: Volume, seeds: NDArray[np.intp], allowed: Mask | None = None) -> Volume:
+    """The lesion that holds the seed voxels, (n, 3), as a mask in the box around it.
+
+    The rule is relative, so any multiple of the PET gives the same mask. `allowed` keeps neighbors apart.
+    """
+    values, at_seeds = pet.values, tuple(seeds.T)
+
+    def above(level: float) -> Mask:
+        hot = values >= level
+        labels, _ = masks.pieces(hot if allowed is None else hot & allowed)
+        return np.isin(labels, labels[at_seeds]) & (labels > 0)
+
+    hottest = float(values[above(_HOT * values[at_seeds].max())].max())
+    level = float(values[above(_HOT * hottest)].mean())
+    distance_mm = masks.distance_mm(
+        masks.filled_in_slices(above(hottest / 2)), pet.grid.spacing_mm, _BACKGROUND_MM[1]
+    )
+    shell = values[(distance_mm > _BACKGROUND_MM[0]) & (distance_mm <= _BACKGROUND_MM[1])]
+    background = float(np.percentile(shell, _BACKGROUND_PERCENTILE)) if len(shell) else 0.0
+    mask = above(min(background + _SHARE * level, _HOT * hottest))
+    return pet.with_values(mask).cropped(masks.bounding_box(mask, 1))
+
+
+def measure(pet: Volume, outline: Volume) -> dict[str, float]:
+    """The figures of a mask that lies on the PET's own voxels."""
+    start = np.round(pet.grid.to_index(outline.grid.to_patient((0, 0, 0)))).astype(int)
+    voxels = np.argwhere(outline.values) + start
+    suv = pet.values[tuple(voxels.T)]
+    volume_ml = len(voxels) * pet.grid.voxel_ml
+    return {
+        "volume_ml": volume_ml,
+        "diameter_mm": _longest_diameter_mm(outline),
+        "suv_max": float(suv.max()),
+        "suv_peak": _suv_peak(pet, voxels[np.argsort(-suv, kind="stable")[:2000]]),
+        "suv_mean": float(suv.mean()),
+        "tlg_g": volume_ml * float(suv.mean()),
+    }
+
+
+def _longest_diameter_mm(outline: Volume) -> float:
+    """In any direction, between the centers of two voxels, and at least one voxel."""
+    surface = np.argwhere(outline.values & ~ndimage.binary_erosion(outline.values))
+    points_mm = outline.grid.to_patient(surface)
+    if len(points_mm) > 500:
+        directions = np.random.default_rng(0).normal(size=(3, 500))
+        reaches = points_mm @ directions
+        points_mm = points_mm[np.union1d(reaches.argmax(axis=0), reaches.argmin(axis=0))]
+    return float(pdist(points_mm).max(initial=outline.grid.spacing_mm.max()))
+
+
+def _suv_peak(pet: Volume, voxels: NDArray[np.intp]) -> float:
+    """The highest mean in a ball of 1 ml around one of these voxels. A voxel counts by its share in the ball."""
+    spacing_mm = pet.grid.spacing_mm
+    reach = np.ceil(_PEAK_RADIUS_MM / spacing_mm - 0.5).astype(int)
+    steps = np.argwhere(np.ones(2 * reach + 1)) - reach
+    within = (np.argwhere(np.ones((5, 5, 5))) - 2) / 5
+    shares = (np.linalg.norm((steps[:, None] + within) * spacing_mm, axis=2) <= _PEAK_RADIUS_MM).mean(axis=1)
+    neighbors = np.clip(voxels[:, None] + steps[shares > 0], 0, np.array(pet.values.shape) - 1)
+    return float((pet.values[tuple(neighbors.T)].T @ shares[shares > 0]).max() / shares.sum())

@@ -1,0 +1,44 @@
+"""A detected lesion as a reader gets it: named, outlined and measured."""
+
+import numpy as np
+
+from cbir_node.analyses.thorax.delineation import delineate, measure
+from cbir_node.analyses.thorax.detection import TUMOR, Lesion
+from cbir_node.analyses.thorax.foci import Focus, as_mask
+from cbir_node.analyses.thorax.places import MIDLINE, SITES, SUBCARINAL
+from cbir_node.analyses.thorax.scene import Scene
+from cbir_node.cases import Finding
+from cbir_node.imaging.resampling import resample
+from cbir_node.imaging.volume import Volume
+
+_MARGIN_MM = 39.0
+
+
+def outline(scene: Scene, focus: Focus) -> Volume:
+    """On the PET's own voxels, within the focus's territory."""
+    ct = scene.anatomy.ct
+    low_mm, high_mm = ct.cropped(as_mask(scene, focus.core, _MARGIN_MM)[0]).grid.bounds_mm
+    pet = scene.pet.cropped(scene.pet.grid.box(low_mm, high_mm))
+    box, territory = as_mask(scene, focus.territory, 3)
+    allowed = resample(ct.cropped(box).with_values(territory), pet.grid).values
+    seeds = []
+    for peak in pet.grid.to_index(ct.grid.to_patient(focus.peaks)):
+        near = np.clip(
+            np.floor(peak).astype(int) + np.argwhere(np.ones((2, 2, 2))), 0, np.array(allowed.shape) - 1
+        )
+        seeds.append(near[pet.values[tuple(near.T)].argmax()])
+        allowed[tuple(seeds[-1])] = True
+    return delineate(pet, np.array(seeds), allowed)
+
+
+def finding(scene: Scene, lesion: Lesion, mask: Volume) -> Finding:
+    place = lesion.place
+    if lesion.kind == TUMOR:
+        name = f"{place.side} lung, {place.level} zone, {SITES[place.site]}"
+        attributes = {"side": place.side, "site": place.site, "zone": place.level}
+    elif place.region == SUBCARINAL:
+        name, attributes = f"{SUBCARINAL} node", {"side": MIDLINE, "region": SUBCARINAL}
+    else:
+        name, attributes = f"{place.side} {place.region} node", {"side": place.side, "region": place.region}
+    x, y, z = mask.grid.to_patient(np.argwhere(mask.values).mean(axis=0)).tolist()
+    return Finding(lesion.kind, name, (x, y, z), measure(scene.pet, mask), attributes)

@@ -1,0 +1,143 @@
+"""The ROIs, parted at their valleys into foci, each with what the CT shows in and around it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from cbir_node.analyses.thorax.anatomy import Point, Zone
+from cbir_node.analyses.thorax.scene import Scene
+from cbir_node.imaging import masks
+from cbir_node.imaging.lungs import STEP_MM
+from cbir_node.imaging.masks import Mask
+from cbir_node.imaging.peaks import find_hills
+from cbir_node.imaging.volume import Box
+
+Voxels = NDArray[np.intp]
+"""Indices into the scene's grid, (n, 3)."""
+
+_FLOOR = 0.6
+_VALLEY_SHARE = 0.5
+_VALLEY_IN_NOISE = 2.0
+_CORE_SHARE = 1 / 3
+_SHELL_MM = 2.0, 7.0
+_BREATH_MM = 12.0
+"""The largest mismatch between PET and CT that is looked for, at the diaphragm."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Focus:
+    peaks: Voxels
+    """Where it is hottest, and then the peaks of whatever was joined to it."""
+    uptake: float
+    """At the first peak, in multiples of the blood pool."""
+    saddle: float
+    """The uptake at which it meets anything hotter."""
+    territory: Voxels
+    """The voxels whose uptake rises toward it."""
+    hot: Voxels
+    """Where it is plainly hot, with any necrosis."""
+    core: Voxels
+    """The same, moved along z to where the CT shows it."""
+    center_mm: Point
+    """Of the core."""
+    inside: NDArray[np.float64]
+    """The share of the core in each `Zone`."""
+    around: NDArray[np.float64]
+    """The share in each `Zone` of a thin shell around the core."""
+    thickness_mm: float
+    """The diameter of the largest ball in the core."""
+
+    @property
+    def diameter_mm(self) -> float:
+        """Of a ball with the core's volume."""
+        return float(STEP_MM * (6 * len(self.core) / np.pi) ** (1 / 3))
+
+
+def find_foci(scene: Scene, rois: Mask) -> list[Focus]:
+    """The hottest first."""
+    depth = max(_VALLEY_IN_NOISE * scene.noise, 0.2)
+    hills = find_hills(scene.uptake, _FLOOR, depth=depth, share=_VALLEY_SHARE, base=1.0)
+    boxes = ndimage.find_objects(hills.labels)
+    foci = []
+    for index in np.flatnonzero(rois[tuple(hills.peaks.T)]):
+        box, peak, saddle = boxes[index], hills.peaks[index], float(hills.saddles[index])
+        uptake, owned = float(scene.uptake[tuple(peak)]), hills.labels[box] == index + 1
+        background = min(saddle, 1.0)
+        level = max(background + _CORE_SHARE * (uptake - background), min(saddle, 1.5))
+        # The lobes of one tumor may be joined only below that level.
+        labels, _ = masks.pieces(owned & (scene.uptake[box] >= min(level, max(0.6 * level, 4.0))))
+        core = masks.filled_in_slices(
+            (labels == labels[tuple(peak - _start(box))]) & (scene.uptake[box] >= level)
+        )
+        foci.append(_focus(scene, peak[None], saddle, _voxels(owned, box), _voxels(core, box)))
+    return foci
+
+
+def joined(scene: Scene, first: Focus, second: Focus) -> Focus:
+    """One focus of two. The first is the hotter."""
+    peaks, territory = np.vstack([first.peaks, second.peaks]), np.vstack([first.territory, second.territory])
+    box, core = as_mask(scene, np.vstack([first.hot, second.hot]), 0)
+    return _focus(scene, peaks, first.saddle, territory, _voxels(masks.filled_in_slices(core), box))
+
+
+def as_mask(scene: Scene, voxels: Voxels, margin_mm: float) -> tuple[Box, Mask]:
+    """Voxels as a mask in the box that holds them and a margin."""
+    margin = int(np.ceil(margin_mm / STEP_MM))
+    start = np.maximum(voxels.min(axis=0) - margin, 0)
+    stop = np.minimum(voxels.max(axis=0) + margin + 1, scene.uptake.shape)
+    mask = np.zeros(stop - start, dtype=bool)
+    mask[tuple((voxels - start).T)] = True
+    return (slice(start[0], stop[0]), slice(start[1], stop[1]), slice(start[2], stop[2])), mask
+
+
+def _start(box: Box) -> Voxels:
+    return np.array([span.start for span in box])
+
+
+def _voxels(mask: Mask, box: Box) -> Voxels:
+    return np.argwhere(mask) + _start(box)
+
+
+def _shell(scene: Scene, core: Voxels) -> Voxels:
+    box, mask = as_mask(scene, core, _SHELL_MM[1])
+    distance_mm = masks.distance_mm(mask, STEP_MM, _SHELL_MM[1])
+    return _voxels((distance_mm > _SHELL_MM[0]) & (distance_mm <= _SHELL_MM[1]), box)
+
+
+def _aligned(scene: Scene, core: Voxels) -> Voxels:
+    """The PET is taken over many breaths and the CT in one, so a lesion lies higher or lower on the CT."""
+    anatomy, slices = scene.anatomy, len(scene.uptake)
+    height_mm = anatomy.ct.grid.to_patient(core.mean(axis=0))[2]
+    mobility = np.interp(height_mm, [anatomy.carina_mm[2] - 50, anatomy.apex_mm], [1, 0.25])
+    reach = round(_BREATH_MM * mobility / STEP_MM)
+    shifts = np.arange(max(-reach, -core[:, 0].min()), min(reach, slices - 1 - core[:, 0].max()) + 1)
+
+    def density(voxels: Voxels) -> NDArray[np.float32]:
+        z, y, x = voxels[:: len(voxels) // 2000 + 1].T
+        hu = scene.hu[np.clip(z + shifts[:, None], 0, slices - 1), y, x]
+        return np.asarray(np.clip(hu, -800, 30).mean(axis=1))
+
+    fit_hu = density(core) - density(_shell(scene, core)) - 2.0 * STEP_MM * np.abs(shifts)
+    return np.asarray(core + np.array([shifts[fit_hu.argmax()], 0, 0]))
+
+
+def _focus(scene: Scene, peaks: Voxels, saddle: float, territory: Voxels, hot: Voxels) -> Focus:
+    def shares(voxels: Voxels) -> NDArray[np.float64]:
+        return np.bincount(scene.anatomy.zones[tuple(voxels.T)], minlength=len(Zone)) / max(len(voxels), 1)
+
+    core = _aligned(scene, hot)
+    depth_mm = masks.distance_mm(~as_mask(scene, core, STEP_MM)[1], STEP_MM, 21).max()
+    return Focus(
+        peaks=peaks,
+        uptake=float(scene.uptake[tuple(peaks[0])]),
+        saddle=saddle,
+        territory=territory,
+        hot=hot,
+        core=core,
+        center_mm=scene.anatomy.ct.grid.to_patient(core.mean(axis=0)),
+        inside=shares(core),
+        around=shares(_shell(scene, core)),
+        thickness_mm=float(2 * min(depth_mm, 24) - STEP_MM),
+    )
