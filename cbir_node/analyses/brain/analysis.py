@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from cbir_node.analyses.brain import similarity, training, wording
 from cbir_node.analyses.brain.cohort import modalities_of
 from cbir_node.analyses.brain.description import describe, method_notes
-from cbir_node.analyses.brain.mapped import MappedBrain
-from cbir_node.analyses.brain.pet import map_pet, pet_on_t1
+from cbir_node.analyses.brain.mapped import MappedBrain, Scan
+from cbir_node.analyses.brain.pet import map_pet, pet_to_t1
 from cbir_node.analyses.brain.selection import objection, preference
 from cbir_node.analyses.brain.t1 import map_t1
 from cbir_node.analyses.brain.template import Template, load_template
@@ -44,15 +44,14 @@ class Brain:
     def analyze(self, study: StudyImages) -> Outcome | Declined:
         reasons: dict[str, str] = {}
         mr, pet = (self._first_usable(study.of(modality), reasons) for modality in ("MR", "PT"))
-        if not (first := mr or pet):
-            return Declined(reasons)
-        used, brain = [first[0]], first[1]
         if mr and pet:
             try:
-                brain = pet_on_t1(pet[1], mr[1], self.reference)[0]
-                used.append(pet[0])
+                pet = pet[0], pet[1].moved(pet_to_t1(pet[1], mr[1], self.reference))
             except NotEligible as error:
-                reasons[pet[0].uid] = str(error)
+                reasons[pet[0].uid], pet = str(error), None
+        if not (used := [chosen[0] for chosen in (mr, pet) if chosen]):
+            return Declined(reasons)
+        brain = MappedBrain(mr[1] if mr else None, pet[1] if pet else None)
         reasons |= {series.uid: "The brain analysis reads no CT." for series in study.of("CT")}
         case = describe(brain, self.reference)
         doubts = [_UNSTATED_TRACER for series in used if series.pet and not series.pet.tracer]
@@ -67,8 +66,11 @@ class Brain:
         mr, pet = (own, other) if own.t1 else (other, own)
         if not mr.t1 or mr.pet or not pet.pet or pet.t1:
             return None
-        pair, to_pet = pet_on_t1(pet, mr, self.reference)
-        case = describe(pair if own.t1 else pair.moved(to_pet), self.reference)
+        to_t1 = pet_to_t1(pet.pet, mr.t1, self.reference)
+        pair = MappedBrain(mr.t1, pet.pet.moved(to_t1))
+        if own.pet:
+            pair = pair.moved(np.linalg.inv(to_t1).astype(np.float64))
+        case = describe(pair, self.reference)
         doubts = [note for note in outcome.notes if note not in method_notes(own)]
         return replace(outcome, findings=case.findings, cases=(case,), notes=(*method_notes(pair), *doubts))
 
@@ -102,9 +104,7 @@ class Brain:
         counts = {len(blocks[modality]) for modality in modalities_of(blocks)}
         return model if counts == {len(self.reference.regions)} else self.shipped_model()
 
-    def _first_usable(
-        self, candidates: list[Series], reasons: dict[str, str]
-    ) -> tuple[Series, MappedBrain] | None:
+    def _first_usable(self, candidates: list[Series], reasons: dict[str, str]) -> tuple[Series, Scan] | None:
         """Adds to `reasons` why each other series is not used."""
         chosen = None
         for series in sorted(candidates, key=preference):
@@ -119,7 +119,7 @@ class Brain:
                     reasons[series.uid] = str(error)
         return chosen
 
-    def _mapped(self, series: Series) -> MappedBrain:
+    def _mapped(self, series: Series) -> Scan:
         if series.modality == "MR":
             return map_t1(series.load(), self.reference)
         return map_pet(series.load_relative(), self.reference, is_fdg=bool(series.pet and series.pet.tracer))

@@ -8,6 +8,7 @@ from cbir_node.analyses.brain.placement import rigid_fit
 from cbir_node.analyses.brain.template import Template, region_centers
 from cbir_node.analyses.brain.views import overview
 from cbir_node.cases import Case, Finding
+from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import transform_points
 
 
@@ -24,7 +25,7 @@ def describe(brain: MappedBrain, template: Template) -> Case:
     descriptors = {}
     measured = {"volume_ml": np.bincount(atlas.values.ravel(), minlength=count + 1)[1:] * atlas.grid.voxel_ml}
     if brain.t1:
-        shape = anatomy(brain.t1, atlas, template.regions)
+        shape = anatomy(brain.t1.image, atlas, template.regions)
         descriptors["mr"] = shape.features
         measured = {
             "volume_ml": shape.volume_ml,
@@ -33,8 +34,12 @@ def describe(brain: MappedBrain, template: Template) -> Case:
             "convexity": shape.features[:, 2].astype(np.float64),
         }
     if brain.pet:
-        descriptors["pet"] = pet_features(brain.pet, atlas, count)
-        measured["mean_index"] = descriptors["pet"][:, 0].astype(np.float64)
+        # Under the T1's atlas, uptake differs from that under the PET's own by as much as people differ.
+        # So searches, which meet PETs without a T1, always use the PET's own.
+        uptake = descriptors["pet"] = pet_features(brain.pet.image, brain.pet.atlas, count)
+        if brain.t1:
+            uptake = pet_features(resample(brain.pet.image, atlas.grid), atlas, count)
+        measured["mean_index"] = uptake[:, 0].astype(np.float64)
     findings = tuple(
         Finding(
             kind="region",
@@ -60,7 +65,7 @@ def method_notes(brain: MappedBrain) -> tuple[str, ...]:
             "Uptake is relative to the mean of all regions, so a deficit makes spared regions seem high."
         )
         notes.append(
-            "The PET was aligned rigidly to the patient's T1."
+            "The PET was aligned rigidly to the patient's T1, and uptake is measured in the T1's regions."
             if brain.t1
             else "Without a T1, the regions are an atlas fitted to the PET. Their volumes show no atrophy."
         )

@@ -14,7 +14,7 @@ from cbir_node.analyses.brain.regions import Region
 from cbir_node.analyses.brain.template import CEREBELLUM, UNNAMED, VOXEL_MM
 from cbir_node.analyses.brain.tissue import Image, Levels, tissue_levels
 from cbir_node.imaging.masks import eroded
-from cbir_node.imaging.smoothing import gaussian
+from cbir_node.imaging.smoothing import gaussian, mean_within
 from cbir_node.imaging.volume import Volume
 
 PET_FEATURES = ("mean index", "Fisher index", "DoG area", "DoG contrast", "DoG mean")
@@ -55,10 +55,7 @@ def pet_features(pet: Volume, atlas: Volume, count: int) -> NDArray[np.float32]:
     variance = np.maximum(mean(uptake**2, evenly) - index**2, 0)
     fisher = (index - 1) / np.sqrt(variance + uptake.var() + 1e-12)
     # Smoothing within the regions alone compares gray matter with gray matter, not with what lies beside it.
-    narrow, wide = (
-        gaussian(pet.values * named, mm / VOXEL_MM)[named] / gaussian(named, mm / VOXEL_MM)[named]
-        for mm in _DOG_MM
-    )
+    narrow, wide = (mean_within(pet.values, named, mm / VOXEL_MM)[named] for mm in _DOG_MM)
     depth = 1 - narrow / np.maximum(wide, 1e-6)
     lesion = expit((depth.astype(np.float64) - _LESION_DEPTH) / _LESION_SOFTNESS) + 1e-6
     columns = index, fisher, mean(lesion, evenly), mean(depth, lesion), mean(uptake, lesion)

@@ -13,37 +13,52 @@ _STEPS_PER_UNIT = {"t1": 128, "pet": 256}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class MappedBrain:
-    """Volumes on one grid in the patient's space, 0 outside the brain. There is a T1, a PET or both."""
+class Scan:
+    """An image that is 0 outside the brain, and the template's labels as they were warped onto its grid."""
 
+    image: Volume
     atlas: Volume
-    """The template's labels, warped."""
-    t1: Volume | None = None
+
+    def moved(self, transform_mm: Transform) -> "Scan":
+        return Scan(self.image.moved(transform_mm), self.atlas.moved(transform_mm))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MappedBrain:
+    """A T1, a PET or both, in one patient space."""
+
+    t1: Scan | None = None
     """Bias-corrected, with white matter at about 1."""
-    pet: Volume | None = None
-    """Smoothed, with the mean of the atlas's regions at about 1."""
+    pet: Scan | None = None
+    """Smoothed, with the mean of the atlas's regions at 1."""
+
+    @property
+    def atlas(self) -> Volume:
+        """The T1's where there is one, because it follows the anatomy more closely."""
+        scan = self.t1 or self.pet
+        assert scan
+        return scan.atlas
 
     def working_set(self) -> dict[str, Volume]:
         """Whole numbers compress several times better."""
-        volumes = {"atlas": self.atlas}
-        for name, image in (("t1", self.t1), ("pet", self.pet)):
-            if image:
-                steps = np.clip(np.rint(image.values * _STEPS_PER_UNIT[name]), 0, 2**15 - 1)
-                volumes[name] = image.with_values(steps.astype(np.int16))
+        volumes = {}
+        for name, scan in (("t1", self.t1), ("pet", self.pet)):
+            if scan:
+                steps = np.clip(np.rint(scan.image.values * _STEPS_PER_UNIT[name]), 0, 2**15 - 1)
+                volumes |= {name: scan.image.with_values(steps.astype(np.int16)), f"{name}_atlas": scan.atlas}
         return volumes
 
     @classmethod
     def of(cls, working_set: Mapping[str, Volume]) -> "MappedBrain":
-        images = {
-            name: working_set[name].with_values(working_set[name].values.astype(np.float32) / steps)
-            for name, steps in _STEPS_PER_UNIT.items()
-            if name in working_set
-        }
-        return cls(working_set["atlas"], **images)
+        scans = {}
+        for name, steps in _STEPS_PER_UNIT.items():
+            if stored := working_set.get(name):
+                image = stored.with_values(stored.values.astype(np.float32) / steps)
+                scans[name] = Scan(image, working_set[f"{name}_atlas"])
+        return cls(**scans)
 
     def moved(self, transform_mm: Transform) -> "MappedBrain":
-        t1, pet = (image and image.moved(transform_mm) for image in (self.t1, self.pet))
-        return MappedBrain(self.atlas.moved(transform_mm), t1, pet)
+        return MappedBrain(self.t1 and self.t1.moved(transform_mm), self.pet and self.pet.moved(transform_mm))
 
 
 def regional_sums(labels: NDArray[np.uint8], values: NDArray[np.floating], count: int) -> NDArray[np.float64]:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from cbir_node.analyses.brain.mapped import MappedBrain
+from cbir_node.analyses.brain.mapped import Scan
 from cbir_node.analyses.brain.placement import (
     around_brain,
     check_pose,
-    refined_pose,
+    find_pose,
     rigid_fit,
-    rough_pose,
     standardized,
 )
 from cbir_node.analyses.brain.template import (
@@ -21,10 +20,10 @@ from cbir_node.analyses.brain.template import (
 )
 from cbir_node.analyses.brain.tissue import tissue_levels
 from cbir_node.errors import NotEligible
-from cbir_node.imaging.masks import dilated
+from cbir_node.imaging.masks import Mask, dilated
 from cbir_node.imaging.registration import Transform, align, correlation
 from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.smoothing import FWHM_PER_SIGMA, smoothed
+from cbir_node.imaging.smoothing import FWHM_PER_SIGMA, mean_within, smoothed
 from cbir_node.imaging.volume import Volume
 from cbir_node.imaging.warping import Level, deform
 
@@ -34,74 +33,78 @@ _MODEL_BLUR_MM = 11 / FWHM_PER_SIGMA
 _LEVELS = (Level(3, 12, 14, 14, 5),)
 """So stiff that it follows the outline and the ventricles, but cannot shrink a deficit away."""
 _SPILL_MM = 6
-_LEAST_FIT = 0.5
-_LEAST_FIT_TO_T1 = 0.5
-_LEAST_CEREBELLUM = 0.85
+_EDGE_MM = 6
+_LEAST_FIT = 0.33
+_LEAST_FIT_TO_T1 = 0.35
 
 
-def map_pet(scan: Volume, template: Template, *, is_fdg: bool = True) -> MappedBrain:
+def map_pet(scan: Volume, template: Template, *, is_fdg: bool = True) -> Scan:
     """Raises `NotEligible` where the pixels are not those of FDG in a whole brain.
 
-    Unless the headers say that it `is_fdg`, the pattern must also rule out the amyloid tracers.
+    Unless the headers say that it `is_fdg`, the pattern must also rule out other tracers.
     """
     head = standardized(scan)
     head = smoothed(head.with_values(head.values / max(head.values.max(), 1e-20)), _ADDED_BLUR_MM)
     model = smoothed(template.fdg, _MODEL_BLUR_MM)
-    pose = refined_pose(head, model, template, rough_pose(head, model, template), step=3)
-    covered = head.grid
-    head = around_brain(head, pose, template)
-    inside = resample(template.labels.moved(pose), head.grid).values > 0
-    fit = correlation(head.values[inside], resample(model.moved(pose), head.grid).values[inside])
+    pose, fit = find_pose(head, model, template)
     if fit < _LEAST_FIT:
         raise NotEligible(
-            f"The uptake correlates with that of FDG in a brain at {fit:.2f}, and {_LEAST_FIT} is needed. "
-            "This is another part of the body, a phantom or another tracer."
+            "This is another part of the body, a phantom or another tracer. The uptake correlates with "
+            f"that of FDG in a brain at {fit:.2f}, and {_LEAST_FIT} is needed."
         )
-    check_pose(pose, covered, template)
-
-    head = head.with_values(head.values / head.values[inside].mean())
+    check_pose(pose, head.grid, template)
+    head = around_brain(head, pose, template)
+    head = head.with_values(head.values / np.percentile(head.values, 90))
     atlas = deform(head, model.moved(pose), _LEVELS).pull(template.labels.moved(pose))
     if not is_fdg:
         _require_fdg_pattern(head, atlas)
-    return _stripped(head, MappedBrain(atlas))
-
-
-def pet_on_t1(pet: MappedBrain, mr: MappedBrain, template: Template) -> tuple[MappedBrain, Transform]:
-    """Both in the T1's space and under its atlas, and the rigid transform from there to the PET's space."""
-    assert pet.pet and mr.t1
-    inside = mr.atlas.values > 0
-    uptake = expected_fdg(
-        mr.t1.values, tissue_levels(mr.t1.values[inside]), mr.atlas.values, template.regions
+    reference = head.values[(atlas.values > 0) & (atlas.values < CEREBELLUM)].mean()
+    return Scan(
+        head.with_values(head.values / reference * dilated(atlas.values > 0, VOXEL_MM, _SPILL_MM)), atlas
     )
-    model = smoothed(mr.t1.with_values(uptake), _MODEL_BLUR_MM)
+
+
+def pet_to_t1(pet: Scan, t1: Scan, template: Template) -> Transform:
+    """The rigid transform from the PET's patient space to the T1's. Raises `NotEligible` where none fits."""
+    inside = t1.atlas.values > 0
+    levels = tissue_levels(t1.image.values[inside])
+    uptake = t1.image.with_values(expected_fdg(t1.image.values, levels, t1.atlas.values, template.regions))
+    model = _edges(smoothed(uptake, _MODEL_BLUR_MM), dilated(inside, VOXEL_MM, _SPILL_MM))
+    seen = _edges(pet.image, pet.image.values > 0)
     count = len(template.regions)
-    start = rigid_fit(region_centers(mr.atlas, count), region_centers(pet.atlas, count))
+    start = rigid_fit(region_centers(t1.atlas, count), region_centers(pet.atlas, count))
     sparse = (slice(None, None, 2),) * 3
-    mask = mr.atlas.with_values(inside).cropped(sparse)
-    to_pet = align(model.cropped(sparse), mask, pet.pet, start, freedom="rigid", metric="correlation")
-    aligned = resample(pet.pet.moved(np.linalg.inv(to_pet).astype(np.float64)), mr.atlas.grid)
-    fit = correlation(aligned.values[inside], model.values[inside])
+    mask = model.with_values(inside).cropped(sparse)
+    to_pet = align(model.cropped(sparse), mask, seen, start, freedom="rigid", metric="correlation")
+    to_t1 = np.linalg.inv(to_pet).astype(np.float64)
+    fit = correlation(resample(seen.moved(to_t1), model.grid).values[inside], model.values[inside])
     if fit < _LEAST_FIT_TO_T1:
         raise NotEligible(
             f"The PET does not fit the MR: after rigid registration they correlate at {fit:.2f}, and "
             f"{_LEAST_FIT_TO_T1} is needed. Check that both are of the same patient."
         )
-    return _stripped(aligned, mr), to_pet
+    return to_t1
+
+
+def _edges(uptake: Volume, known: Mask) -> Volume:
+    """Uptake relative to its surroundings. A deficit would otherwise push the fit away from itself."""
+    around = mean_within(uptake.values, known, _EDGE_MM / VOXEL_MM)
+    return uptake.with_values(uptake.values * known / (around + np.float32(0.05)))
 
 
 def _require_fdg_pattern(pet: Volume, atlas: Volume) -> None:
-    """Amyloid tracers bind to white matter and spare the cerebellar cortex, even in a positive scan."""
-    cerebellum, white = (pet.values[atlas.values == label].mean() for label in (CEREBELLUM, WHITE))
-    if not cerebellum >= _LEAST_CEREBELLUM * white:
-        raise NotEligible(
-            f"The headers name no tracer, and the cerebellum takes up {cerebellum / white:.2f} times as much "
-            f"as white matter; FDG gives {_LEAST_CEREBELLUM} or more. If it is FDG, state it in "
-            "RadiopharmaceuticalInformationSequence."
-        )
-
-
-def _stripped(pet: Volume, brain: MappedBrain) -> MappedBrain:
-    labels = brain.atlas.values
-    reference = pet.values[(labels > 0) & (labels < CEREBELLUM)].mean()
-    values = pet.values / reference * dilated(labels > 0, VOXEL_MM, _SPILL_MM)
-    return MappedBrain(brain.atlas, brain.t1, pet.with_values(values))
+    """Amyloid tracers favor white matter over the cerebellum, and amino acids the scalp over the brain."""
+    labels = atlas.values
+    gray = pet.values[(labels > 0) & (labels < CEREBELLUM)].mean()
+    cerebellum, white = (pet.values[labels == label].mean() for label in (CEREBELLUM, WHITE))
+    scalp = pet.values[dilated(labels > 0, VOXEL_MM, 14) & ~dilated(labels > 0, VOXEL_MM, 10)].mean()
+    for what, first, second, least in (
+        ("gray to white matter", gray, white, 0.95),
+        ("cerebellum to white matter", cerebellum, white, 0.85),
+        ("gray matter to scalp", gray, scalp, 2.0),
+    ):
+        if not first > least * second:
+            raise NotEligible(
+                f"The headers name no tracer, and the ratio of {what} is {first / second:.2f}, where FDG "
+                f"gives over {least}. If it is FDG, state that in RadiopharmaceuticalInformationSequence."
+            )

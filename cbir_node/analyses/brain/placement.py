@@ -1,5 +1,6 @@
 """Finding the brain in a scan: the affine transform from the template to the patient."""
 
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -8,23 +9,37 @@ from scipy.spatial.transform import Rotation
 
 from cbir_node.analyses.brain.template import CEREBELLUM, VOXEL_MM, Template
 from cbir_node.errors import NotEligible
-from cbir_node.imaging.masks import largest_piece
-from cbir_node.imaging.registration import Transform, align
+from cbir_node.imaging.masks import Mask, bounding_box, eroded, largest_piece
+from cbir_node.imaging.registration import Transform, align, correlation
 from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.smoothing import smoothed
+from cbir_node.imaging.smoothing import mean_within, smoothed
 from cbir_node.imaging.volume import Grid, Volume, transform_points
 
+_AIR_MM = 24
+_AFFINE_BLUR_MM = 2.4
 _CROWN_MM = 130
-_TURNS_DEGREES = list(product(range(-45, 46, 15), (-20, 0, 20), (-25, 0, 25)))
+_MIDDLE_MM = 40
+_FORWARD_DEGREES = list(product(range(-45, 46, 15), (-20, 0, 20), (-25, 0, 25)))
+_BACKWARD_DEGREES = list(product(range(-45, 46, 15), (0,), (160, 180, 200)))
+_USUAL_SIZE = 0.91
+"""The template is a tenth larger than most brains."""
 _SHIFTS_MM = np.array(list(product((-8, 0, 8), range(-24, 25, 8), range(-24, 25, 8))), dtype=float)
 _SIZES = (0.62, 1.25)
-_LARGEST_TURN_DEGREES = 65
+_LARGEST_TURN_DEGREES = 55
 _LEAST_COVERED = 0.75
 
 
 def standardized(scan: Volume) -> Volume:
     """The scan at `VOXEL_MM`, along its own axes. The order in which they were stored no longer matters."""
     scan = scan.canonical()
+    sparse = np.nan_to_num(scan.values[::4, ::4, ::4])
+    if not sparse.max() > sparse.min():
+        raise NotEligible("The images are blank.")
+    # A PET's field of view may be 70 cm wide, and nearly all air.
+    z, y, x = bounding_box(sparse > sparse.mean(), np.ceil(_AIR_MM / 4 / scan.grid.spacing_mm).astype(int))
+    scan = scan.cropped(
+        (slice(4 * z.start, 4 * z.stop), slice(4 * y.start, 4 * y.stop), slice(4 * x.start, 4 * x.stop))
+    )
     spacing_mm = scan.grid.spacing_mm
     # A box of width w has the variance w^2 / 12.
     sigma_mm = np.sqrt(np.maximum(VOXEL_MM**2 - spacing_mm**2, 0) / 12)
@@ -35,40 +50,46 @@ def standardized(scan: Volume) -> Volume:
     return result.with_values(np.maximum(np.nan_to_num(result.values), 0))
 
 
-def rough_pose(scan: Volume, model: Volume, template: Template) -> Transform:
-    """The best of some thousand poses of `model`, an image in template space, near the top of the head."""
-    near = template.outside_mm.values[::7, ::7, ::7] <= 6
-    expected = smoothed(model, 4, 7)
-    points_mm = expected.grid.to_patient(np.argwhere(near))
-    middle_mm = points_mm.mean(axis=0)
-    pattern = expected.values[near] - expected.values[near].mean()
-    blurred = smoothed(scan, 4)
-    framed = np.pad(blurred.values, 1)
-    centers_mm = _crown_center(blurred) + _SHIFTS_MM
-    centers = np.rint(blurred.grid.to_index(centers_mm)).astype(np.int32) + 1
-    to_index = np.linalg.inv(blurred.index_to_patient_mm[:3, :3])
+def find_pose(
+    scan: Volume, model: Volume, template: Template, *, depth_mm: float | None = None
+) -> tuple[Transform, float]:
+    """Where `model`, an image in template space, lies in the scan, and how well their details correlate.
 
-    best, pose = -np.inf, np.eye(4)
-    # The template is a tenth larger than most brains.
-    for turn in 0.91 * Rotation.from_euler("xyz", _TURNS_DEGREES, degrees=True).as_matrix():
-        offsets = np.rint((points_mm - middle_mm) @ (to_index @ turn).T).astype(np.int32)
-        indices = centers.T[:, :, None] + offsets.T[:, None, :]
-        seen = framed.ravel()[np.ravel_multi_index(tuple(indices), framed.shape, mode="clip")]
-        fits = seen @ pattern / (seen.std(axis=1) + 1e-20)
-        if fits.max() > best:
-            best = fits.max()
-            pose[:3, :3], pose[:3, 3] = turn, centers_mm[fits.argmax()] - turn @ middle_mm
-    return pose
+    With `depth_mm`, only the details that lie so near the brain's surface count.
+
+    A brain that faces backward fits fairly well, and would swap left and right. So that pose is tried too,
+    and `check_pose` refuses it where it wins.
+    """
+    center_mm = _crown_center(scan)
+    # Fat, vessels and hot spots may outshine the brain several times, and would decide the fit.
+    middle = scan.cropped(scan.grid.box(center_mm - _MIDDLE_MM, center_mm + _MIDDLE_MM))
+    scan = scan.with_values(np.minimum(scan.values, np.percentile(middle.values, 95)))
+    starts = _rough_poses(scan, center_mm, model, template)
+    poses = [refined_pose(scan, model, template, start) for start in starts]
+    core = eroded(template.outside_mm.values == 0, VOXEL_MM, 4)
+    if depth_mm:
+        core &= ~eroded(template.outside_mm.values == 0, VOXEL_MM, depth_mm)
+    expected = _detail(model, core)
+    fits = [
+        (
+            pose,
+            correlation(
+                _detail(resample(scan.moved(np.linalg.inv(pose).astype(np.float64)), model.grid), core),
+                expected,
+            ),
+        )
+        for pose in poses
+    ]
+    return max(fits, key=lambda fit: fit[1])
 
 
-def refined_pose(
-    scan: Volume, model: Volume, template: Template, start: Transform, *, step: int
-) -> Transform:
-    """The affine fit of `model`, judged at every `step`th voxel of the brain and its dark rim."""
-    sigma_mm = 0.4 * step * VOXEL_MM
-    fixed = smoothed(model, sigma_mm, step)
-    mask = fixed.with_values(template.outside_mm.values[::step, ::step, ::step] <= 4)
-    return align(fixed, mask, smoothed(scan, sigma_mm), start, freedom="affine", metric="mutual information")
+def refined_pose(scan: Volume, model: Volume, template: Template, start: Transform) -> Transform:
+    """The affine fit of `model`, judged at every third voxel of the brain and its dark rim."""
+    fixed = smoothed(model, _AFFINE_BLUR_MM, 3)
+    mask = fixed.with_values(template.outside_mm.values[::3, ::3, ::3] <= 4)
+    return align(
+        fixed, mask, smoothed(scan, _AFFINE_BLUR_MM), start, freedom="affine", metric="mutual information"
+    )
 
 
 def rigid_fit(source_mm: NDArray[np.float64], target_mm: NDArray[np.float64]) -> Transform:
@@ -123,12 +144,47 @@ def around_brain(scan: Volume, pose: Transform, template: Template) -> Volume:
     return resample(scan, Grid((slices, rows, columns), matrix))
 
 
-def _crown_center(blurred: Volume) -> NDArray[np.float64]:
+def _detail(image: Volume, core: Mask) -> NDArray[np.float32]:
+    """Ventricles, fissures and white matter, without the outline that any round object shares."""
+    fine, broad = (mean_within(image.values, core, mm / VOXEL_MM, 2)[core[::2, ::2, ::2]] for mm in (3, 12))
+    return np.asarray(fine / np.maximum(broad, 1e-20))
+
+
+def _rough_poses(
+    scan: Volume, center_mm: NDArray[np.float64], model: Volume, template: Template
+) -> Iterator[Transform]:
+    """The best of some thousand poses near the top of the head: facing forward, and then backward."""
+    # The middle is left out, because ventricles come in every size.
+    outside_mm = template.outside_mm.values[::7, ::7, ::7]
+    near = (outside_mm <= 6) & ~eroded(outside_mm == 0, 7 * VOXEL_MM, 28)
+    expected = smoothed(model, 4, 7)
+    points_mm = expected.grid.to_patient(np.argwhere(near))
+    middle_mm = points_mm.mean(axis=0)
+    pattern = expected.values[near] - expected.values[near].mean()
+    blurred = smoothed(scan, 4)
+    framed = np.pad(blurred.values, 1)
+    centers_mm = center_mm + _SHIFTS_MM
+    centers = np.rint(blurred.grid.to_index(centers_mm)).astype(np.int32) + 1
+    to_index = np.linalg.inv(blurred.index_to_patient_mm[:3, :3])
+
+    def fits(turn: NDArray[np.float64]) -> NDArray[np.float32]:
+        offsets = np.rint((points_mm - middle_mm) @ (to_index @ turn).T).astype(np.int32)
+        indices = centers.T[:, :, None] + offsets.T[:, None, :]
+        seen = framed.ravel()[np.ravel_multi_index(tuple(indices), framed.shape, mode="clip")]
+        return np.asarray(seen @ pattern / (seen.std(axis=1) + 1e-20))
+
+    for angles in (_FORWARD_DEGREES, _BACKWARD_DEGREES):
+        turns = _USUAL_SIZE * Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
+        turn, center = divmod(int(np.argmax([fits(turn) for turn in turns])), len(centers))
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = turns[turn], centers_mm[center] - turns[turn] @ middle_mm
+        yield pose
+
+
+def _crown_center(scan: Volume) -> NDArray[np.float64]:
     """The centroid of the top of the largest bright object, which leaves out the neck and shoulders."""
-    coarse = blurred.cropped((slice(None, None, 3),) * 3)
+    coarse = smoothed(scan, 4, 3)
     values = coarse.values
-    if not values.max() > values.min():
-        raise NotEligible("The images are blank.")
-    head = largest_piece(values > 0.4 * np.median(values[values > values.mean()]))
+    head = largest_piece(values > 0.4 * np.median(values[values >= values.mean()]))
     points_mm = coarse.grid.to_patient(np.argwhere(head))
     return np.asarray(points_mm[points_mm[:, 2] > points_mm[:, 2].max() - _CROWN_MM].mean(axis=0))

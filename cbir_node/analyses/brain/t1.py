@@ -3,12 +3,12 @@
 import numpy as np
 import SimpleITK as sitk
 
-from cbir_node.analyses.brain.mapped import MappedBrain
+from cbir_node.analyses.brain.mapped import Scan
 from cbir_node.analyses.brain.placement import (
     around_brain,
     check_pose,
+    find_pose,
     refined_pose,
-    rough_pose,
     standardized,
 )
 from cbir_node.analyses.brain.template import CEREBELLUM, VOXEL_MM, WHITE, Template
@@ -18,61 +18,52 @@ from cbir_node.imaging.itk import from_itk, to_itk
 from cbir_node.imaging.masks import Mask, dilated, eroded, filled_in_slices, largest_piece
 from cbir_node.imaging.registration import correlation
 from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.smoothing import gaussian
+from cbir_node.imaging.smoothing import mean_within
 from cbir_node.imaging.volume import Volume
 from cbir_node.imaging.warping import Level, deform
 
 _LEVELS = (Level(3, 20, 9, 8, 3), Level(2, 30, 6, 5, 2), Level(1, 15, 4, 3, 1))
-_BIAS_MM = 14
-_LEAST_AFFINE_FIT = 0.2
-_LEAST_FIT = 0.6
-_LEAST_CONTRAST = 1.1
+_STEEP_BIAS_MM, _BIAS_MM = 20, 14
+_LEAST_AFFINE_FIT = 0.25
+_LEAST_FIT = 0.7
+_LEAST_CONTRAST = 1.05
 _MOST_FOLDED = 0.002
 _NOT_A_T1 = "This is not a T1-weighted image of a brain, or it is spoiled by motion or artifacts."
 
 
-def map_t1(scan: Volume, template: Template) -> MappedBrain:
+def map_t1(scan: Volume, template: Template) -> Scan:
     """Raises `NotEligible` where the pixels are not those of a T1 of the whole brain."""
     head = standardized(scan)
-    pose = refined_pose(head, template.t1, template, rough_pose(head, template.t1, template), step=3)
-    covered = head.grid
+    # The wide ventricles of dementia would spoil the correlation of a brain that is placed well.
+    pose, fit = find_pose(head, template.t1, template, depth_mm=24)
+    _require_fit(fit, _LEAST_AFFINE_FIT)
+    check_pose(pose, head.grid, template)
     head = around_brain(head, pose, template)
     outside_mm = resample(template.outside_mm.moved(pose), head.grid, outside=np.inf).values
-    inside = outside_mm == 0
-    expected = resample(template.t1.moved(pose), head.grid).values
-    _require_fit(_detail(head.values, inside), _detail(expected, inside), _LEAST_AFFINE_FIT)
-    check_pose(pose, covered, template)
-
-    head = _without_bias(head, inside)
+    head = _without_bias(head, outside_mm == 0)
     brain = head.with_values(head.values * _brain_mask(head.values, outside_mm))
-    pose = refined_pose(brain, template.t1, template, pose, step=3)
+    pose = refined_pose(brain, template.t1, template, pose)
     model = template.t1.moved(pose)
     warp = deform(brain, model, _LEVELS)
     atlas, expected = warp.pull(template.labels.moved(pose)), warp.pull(model).values
     inside = atlas.values > 0
     t1 = _with_even_white_matter(brain.values, expected) * dilated(inside, VOXEL_MM, VOXEL_MM)
 
-    _require_fit(t1[inside], expected[inside], _LEAST_FIT)
+    _require_fit(correlation(t1[inside], expected[inside]), _LEAST_FIT)
     _require_contrast(t1, atlas)
     if (folded := np.mean(warp.expansion()[inside] <= 0)) > _MOST_FOLDED:
         raise NotEligible(f"The registration to the template folds in {folded:.1%} of the brain. {_NOT_A_T1}")
-    return MappedBrain(atlas, t1=head.with_values(t1))
-
-
-def _detail(values: Image, inside: Mask) -> Image:
-    """Ventricles, fissures and white matter, without the outline that any round object shares."""
-    core = eroded(inside, VOXEL_MM, 4)
-    fine, broad = (
-        gaussian(values * core, s) / (gaussian(core, s) + 1e-6) for s in (3 / VOXEL_MM, 12 / VOXEL_MM)
-    )
-    return np.asarray((fine / np.maximum(broad, 1e-20))[core])
+    return Scan(head.with_values(t1), atlas)
 
 
 def _without_bias(head: Volume, inside: Mask) -> Volume:
     """N4, fitted at a third of the resolution. Afterwards white matter is about 1."""
-    head = head.with_values(head.values / max(np.percentile(head.values[inside], 85), np.float32(1e-20)))
+    # N4 is slow to remove a steep field, so it starts from the mean of the tissue around each voxel.
+    tissue = inside & (head.values > 0.6 * mean_within(head.values, inside, _STEEP_BIAS_MM / VOXEL_MM))
+    level = mean_within(head.values, tissue, _STEEP_BIAS_MM / VOXEL_MM)
+    head = head.with_values(np.minimum(head.values / np.maximum(level, 0.1 * level.max()), 3))
     sparse = (slice(1, None, 3),) * 3
-    mask = head.with_values(eroded(inside, VOXEL_MM, 2) & (head.values > 0.3))
+    mask = head.with_values(eroded(inside, VOXEL_MM, 2) & (head.values > 0.4))
     n4 = sitk.N4BiasFieldCorrectionImageFilter()
     n4.SetNumberOfThreads(1)
     n4.SetNumberOfWorkUnits(1)
@@ -98,25 +89,21 @@ def _with_even_white_matter(t1: Image, expected: Image) -> Image:
         # Dark voxels are left out: they are lesions, or ventricles that the warp did not reach.
         sound = white & (t1 > 0.85 * np.median(t1[white]))
         log_ratio = np.log(np.maximum(t1, 0.1) / np.maximum(expected, 0.1))
-        bias = gaussian(sound * log_ratio, _BIAS_MM / VOXEL_MM) / (
-            gaussian(sound, _BIAS_MM / VOXEL_MM) + 1e-3
-        )
-        t1 = np.asarray(t1 / np.exp(bias), dtype=np.float32)
+        t1 = np.asarray(t1 / np.exp(mean_within(log_ratio, sound, _BIAS_MM / VOXEL_MM)), dtype=np.float32)
     return t1
 
 
-def _require_fit(seen: Image, expected: Image, least: float) -> None:
-    if (fit := correlation(seen, expected)) < least:
-        raise NotEligible(
-            f"The images correlate with the brain template at {fit:.2f}, and {least} is needed. {_NOT_A_T1}"
-        )
+def _require_fit(fit: float, least: float) -> None:
+    if fit < least:
+        raise NotEligible(f"{_NOT_A_T1} It correlates with the template at {fit:.2f}, and {least} is needed.")
 
 
 def _require_contrast(t1: Image, atlas: Volume) -> None:
-    gray = np.median(t1[(atlas.values > 0) & (atlas.values < CEREBELLUM)])
+    """A FLAIR has dark CSF too. The upper part of the gray values is free of it."""
+    gray = np.percentile(t1[(atlas.values > 0) & (atlas.values < CEREBELLUM)], 70)
     contrast = np.median(t1[atlas.values == WHITE]) / max(gray, 1e-6)
     if contrast < _LEAST_CONTRAST:
         raise NotEligible(
-            f"White matter is {contrast:.2f} times as bright as gray matter, and {_LEAST_CONTRAST} is needed. "
-            f"{_NOT_A_T1}"
+            f"{_NOT_A_T1} White matter is {contrast:.2f} times as bright as gray matter, "
+            f"and {_LEAST_CONTRAST} is needed."
         )

@@ -58,7 +58,7 @@ def _slice(brain: MappedBrain, plane: Plane, through: Sequence[int], marked: Seq
     if len(indices := np.argwhere(np.isin(atlas.values, through))):
         center_mm[_NORMAL_AXIS[plane]] = np.median(atlas.grid.to_patient(indices)[:, _NORMAL_AXIS[plane]])
     grid = view(plane, center_mm, _WIDTH_MM)
-    picture = gray(brain.t1 or atlas.with_values(np.zeros(atlas.values.shape, np.float32)), grid, _T1_WINDOW)
+    picture = gray(brain.t1.image, grid, _T1_WINDOW) if brain.t1 else np.zeros((*grid.shape[1:], 3), np.uint8)
     if brain.pet:
-        picture = fused(picture, brain.pet, grid, _FUSED_WINDOW if brain.t1 else _PET_WINDOW)
+        picture = fused(picture, brain.pet.image, grid, _FUSED_WINDOW if brain.t1 else _PET_WINDOW)
     return outlined(picture, atlas.with_values(np.isin(atlas.values, marked)), grid) if marked else picture
