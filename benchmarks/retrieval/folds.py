@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,9 @@ class Entry:
     descriptors: Blocks
 
 
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
+
+
 def read_labels(folder: Path) -> list[dict[str, str]]:
     with (folder / "labels.csv").open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
@@ -42,7 +46,7 @@ def as_examples(entries: Sequence[Entry]) -> list[Example]:
     return [Example(e.descriptors, numbers.setdefault(e.patient, len(numbers)), e.label) for e in entries]
 
 
-def in_content_order(entries: Sequence[Entry]) -> list[Entry]:
+def in_content_order(entries: Sequence[AnyEntry]) -> list[AnyEntry]:
     """An order that renaming or shuffling the cases does not change."""
 
     def digest(entry: Entry) -> bytes:
@@ -53,7 +57,14 @@ def in_content_order(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def rank_by_fold(entries: Sequence[Entry], method: Method) -> Rankings:
-    """Each case's nearest cases from the other folds. The method sees nothing of a query but descriptors."""
+    """Each case's nearest cases from the other folds. A stored case brings its label and nothing more."""
+    return rank_entries_by_fold(entries, lambda stored, queries: method(as_examples(stored), queries))
+
+
+def rank_entries_by_fold(
+    entries: Sequence[AnyEntry], score: Callable[[Sequence[AnyEntry], Sequence[Blocks]], NDArray[np.floating]]
+) -> Rankings:
+    """For a method that fits on more than labels. It still sees nothing of a query but descriptors."""
     entries = in_content_order(entries)
     folds = sorted({entry.fold for entry in entries})
     if len(folds) < 2:
@@ -62,7 +73,7 @@ def rank_by_fold(entries: Sequence[Entry], method: Method) -> Rankings:
     for fold in folds:
         stored = [entry for entry in entries if entry.fold != fold]
         queries = [entry for entry in entries if entry.fold == fold]
-        scores = method(as_examples(stored), [query.descriptors for query in queries])
+        scores = score(stored, [query.descriptors for query in queries])
         for query, found in zip(queries, nearest(-scores, RANKED), strict=True):
             rankings[query.key] = [stored[i].key for i in found]
     return rankings

@@ -1,0 +1,123 @@
+"""The nodule analysis, as the node sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbir_node.analyses.contract import Declined, Embedded, Example
+from cbir_node.analyses.ct_choice import rank_cts
+from cbir_node.analyses.nodule import likeness
+from cbir_node.analyses.nodule.candidates import search_region
+from cbir_node.analyses.nodule.delineation import RULE
+from cbir_node.analyses.nodule.descriptor import describe
+from cbir_node.analyses.nodule.detection import MOST_NODULES, detect
+from cbir_node.analyses.nodule.detector import Detector, shipped_detector
+from cbir_node.analyses.nodule.explanation import explain
+from cbir_node.analyses.nodule.findings import DETECTED, MARKED, cut_ends, finding, importance
+from cbir_node.analyses.nodule.keepsakes import key_images, on_nearest_slice, working_set
+from cbir_node.analyses.nodule.marks import marked_nodules
+from cbir_node.cases import Blocks, Case, Outcome, Outline
+from cbir_node.errors import NotEligible
+from cbir_node.imaging.lungs import Lungs, find_lungs
+from cbir_node.imaging.volume import Volume
+from cbir_node.retrieval.gallery import Gallery
+from cbir_node.retrieval.model import Model
+from cbir_node.series import Series, StudyImages
+
+MODEL_FOLDER = Path(__file__).with_name("model")
+
+_LARGEST_STEP_MM, _IDEAL_STEP_MM, _THICK_STEP_MM = 5.0, 1.25, 3.05
+
+
+@dataclass(frozen=True, slots=True)
+class Nodule:
+    detector: Detector | None = None
+    """In place of the shipped one."""
+
+    name = "nodule"
+    feature_version = 1
+
+    def analyze(self, study: StudyImages) -> Outcome | Declined:
+        ranked, reasons = rank_cts(
+            study.of("CT"), largest_step_mm=_LARGEST_STEP_MM, ideal_step_mm=_IDEAL_STEP_MM
+        )
+        for series in ranked:
+            try:
+                ct = series.load()
+            except NotEligible as error:
+                reasons[series.uid] = str(error)
+                continue
+            if lungs := find_lungs(ct):
+                reasons.pop(series.uid, None)
+                return self._outcome(study, series, ct, lungs, reasons)
+            reasons[series.uid] = "The CT shows no lungs."
+        return Declined(reasons)
+
+    def shipped_model(self) -> Model:
+        return _shipped_model()
+
+    def fit(self, examples: Sequence[Example]) -> Model:
+        return likeness.fit_at_site(_shipped_model(), examples)
+
+    def embed(self, model: Model, descriptors: Blocks) -> Blocks:
+        return likeness.embed(model, descriptors)
+
+    def scores(self, model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]:
+        return likeness.scores(model, query, gallery)
+
+    def explain(self, model: Model, query: Embedded, match: Embedded) -> str:
+        return explain(model, query, match)
+
+    def _outcome(
+        self, study: StudyImages, series: Series, ct: Volume, lungs: Lungs, reasons: dict[str, str]
+    ) -> Outcome:
+        detector, region = self.detector or shipped_detector(), search_region(lungs)
+        marked = marked_nodules(study.load_marks(), series, ct, region, detector)
+        detected = detect(ct, region, detector, marked.nodules)
+        nodules = [(finding(ct, lungs, mask, MARKED), mask) for mask in marked.nodules]
+        nodules += [(finding(ct, lungs, mask, DETECTED), mask) for mask in detected]
+        nodules.sort(key=lambda pair: (-importance(pair[0]), pair[0].center_mm))
+        cases = (
+            Case(
+                group="CT",
+                findings=(nodule,),
+                descriptors=describe(ct, on_nearest_slice(ct, np.array(nodule.center_mm))),
+                anchor=index,
+                key_images=key_images(ct, lungs, nodule, mask),
+                working_set=working_set(ct, mask),
+            )
+            for index, (nodule, mask) in enumerate(nodules)
+        )
+        return Outcome(
+            findings=tuple(nodule for nodule, _ in nodules),
+            cases=tuple(cases),
+            used=(series.uid, *marked.used),
+            passed_over=reasons | marked.passed_over,
+            outlines={index: Outline(series.uid, mask) for index, (_, mask) in enumerate(nodules)},
+            notes=_notes(series, lungs, len(marked.nodules), len(detected)),
+        )
+
+
+@cache
+def _shipped_model() -> Model:
+    return Model.load(MODEL_FOLDER)
+
+
+def _notes(series: Series, lungs: Lungs, marked: int, detected: int) -> tuple[str, ...]:
+    step_mm = series.largest_step_mm
+    notes = [
+        "The lungs were searched for nodules and masses of 3 mm or more. The search can miss a nodule, and "
+        "can take a vessel or a scar for one.",
+        marked and f"Readers marked {marked} of the findings, and {detected} more were detected.",
+        detected and RULE,
+        detected >= MOST_NODULES and f"The search stopped at {MOST_NODULES} nodules. There may be more.",
+        step_mm > _THICK_STEP_MM
+        and f"Slices are {step_mm:.3g} mm apart, so a nodule under {2 * step_mm:.0f} mm may be missed, "
+        "and its size and texture are uncertain.",
+        any(cut_ends(lungs)) and "A part of the lungs lies outside the CT.",
+    ]
+    return tuple(note for note in notes if note)

@@ -1,0 +1,92 @@
+"""Readers' marks as nodules: those on this CT, with the marks of one nodule merged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from cbir_node.analyses.nodule.candidates import contains
+from cbir_node.analyses.nodule.delineation import delineate, radius_of
+from cbir_node.analyses.nodule.detection import overlap
+from cbir_node.analyses.nodule.detector import Detector
+from cbir_node.analyses.nodule.rays import sphere
+from cbir_node.imaging import masks
+from cbir_node.imaging.resampling import resample
+from cbir_node.imaging.volume import Grid, Volume
+from cbir_node.series import Mark, Series
+
+_NEAR_LUNG_MM = 8.0
+_POINT_RADIUS_MM = 2.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Marked:
+    nodules: list[Volume]
+    used: tuple[str, ...]
+    passed_over: dict[str, str]
+
+
+def marked_nodules(
+    marks: Sequence[Mark], series: Series, ct: Volume, region: Volume, detector: Detector
+) -> Marked:
+    """An outlined nodule is what half of its readers outlined. One that they pointed at is delineated."""
+    flaws = [_flaw(mark, series, region) for mark in marks]
+    usable = [mark for mark, flaw in zip(marks, flaws, strict=True) if not flaw]
+    used = tuple(sorted({mark.series_uid for mark in usable}))
+    reasons = {
+        m.series_uid: flaw for m, flaw in zip(marks, flaws, strict=True) if flaw and m.series_uid not in used
+    }
+    nodules = [_consensus(group) for group in _groups([m.mask for m in usable if m.mask is not None])]
+    for point_mm in sorted(mark.center_mm for mark in usable if mark.mask is None):
+        spot = _spot(np.array(point_mm))
+        if not any(overlap(spot, known) for known in nodules):
+            mask = delineate(ct, detector.star_at_point(ct, np.array(point_mm)))
+            near = contains(mask, point_mm + _POINT_RADIUS_MM * sphere(20)).any()
+            # The outline may have slid to a neighbor, and the reader's point still counts.
+            if not near and np.linalg.norm(mask.grid.bounds_mm.mean(axis=0) - point_mm) > radius_of(mask):
+                mask = spot
+            if not any(overlap(mask, known) for known in nodules):
+                nodules.append(mask)
+    return Marked(nodules, used, reasons)
+
+
+def _flaw(mark: Mark, series: Series, region: Volume) -> str | None:
+    if not mark.frame_of_reference_uid or mark.frame_of_reference_uid != series.frame_of_reference_uid:
+        return "Its marks are in another frame of reference than the CT that was used."
+    index = series.grid.to_index(mark.center_mm)
+    if (index < -0.5).any() or (index > np.array(series.grid.shape) - 0.5).any():
+        return "Its marks lie outside the CT that was used."
+    if mark.mask is None:
+        points_mm = mark.center_mm + _NEAR_LUNG_MM * sphere(20)
+    else:
+        points_mm = mark.mask.grid.to_patient(np.argwhere(mark.mask.values))
+    return None if contains(region, points_mm).any() else "Its marks lie outside the lungs."
+
+
+def _groups(outlines: Sequence[Volume]) -> list[list[Volume]]:
+    if not outlines:
+        return []
+    same = [[i < j and overlap(a, b) for j, b in enumerate(outlines)] for i, a in enumerate(outlines)]
+    count, group = connected_components(np.array(same), directed=False)
+    return [[outlines[i] for i in np.flatnonzero(group == number).tolist()] for number in range(count)]
+
+
+def _consensus(outlines: Sequence[Volume]) -> Volume:
+    """On the voxels of the largest outline, padded to hold them all."""
+    largest = max(outlines, key=radius_of).grid
+    corners = np.concatenate([largest.to_index(o.grid.to_patient(np.argwhere(o.values))) for o in outlines])
+    start, stop = np.rint(corners.min(axis=0)) - 1, np.rint(corners.max(axis=0)) + 2
+    shift = np.eye(4)
+    shift[:3, 3] = start
+    slices, rows, columns = (stop - start).astype(int).tolist()
+    grid = Grid((slices, rows, columns), largest.index_to_patient_mm @ shift)
+    votes = np.sum([resample(outline, grid).values for outline in outlines], axis=0)
+    agreed = votes >= min(len(outlines) / 2, votes.max())
+    return Volume(agreed, grid.index_to_patient_mm).cropped(masks.bounding_box(agreed, 1))
+
+
+def _spot(point_mm: np.ndarray) -> Volume:
+    grid = Grid.covering(point_mm - _POINT_RADIUS_MM, point_mm + _POINT_RADIUS_MM, 0.5)
+    points_mm = grid.to_patient(np.moveaxis(np.indices(grid.shape), 0, -1))
+    return Volume(np.linalg.norm(points_mm - point_mm, axis=-1) < _POINT_RADIUS_MM, grid.index_to_patient_mm)
