@@ -42,5 +42,6 @@ QUANTITIES = {
     "gray_matter_ml": Quantity("gray matter volume", "ml", "ml", 1),
     "solidity": Quantity("solidity", "1", "", 2),
     "convexity": Quantity("convexity", "1", "", 2),
-    "z_score": Quantity("deviation from indexed cases", "1", "", 1),
+    "uptake_z_score": Quantity("z-score of uptake among indexed cases", "1", "", 1),
+    "gray_matter_z_score": Quantity("z-score of gray matter volume among indexed cases", "1", "", 1),
 }

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import data
+from tests.support.sites import Bench, Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -29,3 +30,13 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"A skip fails in CI. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path / "site")
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path / "bench", listener__quiet_seconds=20)

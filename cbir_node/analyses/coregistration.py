@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.coarsening import coarsened
-from cbir_node.imaging.registration import Transform, align
+from cbir_node.imaging.registration import Transform, align, correlation
 from cbir_node.imaging.resampling import AIR_HU, resample
 from cbir_node.imaging.smoothing import smoothed
 from cbir_node.imaging.volume import Volume, transform_points
@@ -134,13 +134,9 @@ def _fit(body: _Body, seen: Volume) -> tuple[float, float]:
         return 0.0, 0.0
     values = resample(seen, expected.grid).values
     whole, chest = (
-        _correlation(expected.values[mask], values[mask]) for mask in (overlap, overlap & body.chest)
+        correlation(expected.values[mask], values[mask]) for mask in (overlap, overlap & body.chest)
     )
     return whole, chest
-
-
-def _correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if first.std() > 0 and second.std() > 0 else 0.0
 
 
 def _require_fit(body: _Body, seen: Volume, least: tuple[float, float], cause: str) -> None:

@@ -1,5 +1,6 @@
 """One DICOM object: its header, whose it is, and where its pixels lie."""
 
+import io
 import mmap
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +27,8 @@ IMAGE_CLASSES: dict[str, str] = {
     uid.LegacyConvertedEnhancedMRImageStorage: "MR",
 }
 RAW_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+LAST_FILING_TAG = 0x0020000E
+"""SeriesInstanceUID, which comes after the other UIDs."""
 PREAMBLE = bytes(128) + b"DICM"
 MANUFACTURER = "cbir-node"
 """Marks the node's own output, so that it is known when a PACS sends it back."""
@@ -74,6 +77,10 @@ class Instance:
         return Patient(*map(self.tags.text, keywords))
 
     @property
+    def modality(self) -> str:
+        return IMAGE_CLASSES.get(self.sop_class) or self.tags.text("Modality")
+
+    @property
     def is_own_output(self) -> bool:
         return self.tags.text("Manufacturer") == MANUFACTURER
 
@@ -82,14 +89,25 @@ class Instance:
         lacks_pixels = self.pixels is None and self.syntax != uid.DeflatedExplicitVRLittleEndian
         return lacks_pixels and self.sop_class in IMAGE_CLASSES
 
-    def file_bytes(self) -> bytes:
-        """With the preamble that old files lack, because it is how a header is found inside a larger file."""
-        content = self.extent.read()
-        return content if content[128:132] == b"DICM" else PREAMBLE + content
+
+def encoded(dataset: Dataset) -> bytes:
+    """As a DICOM file."""
+    file = io.BytesIO()
+    dataset.save_as(file, enforce_file_format=True)
+    return file.getvalue()
 
 
-def read_instance(extent: Extent) -> Instance:
-    """Parse the header. Raises `NotDicom`, or `Refused` for DICOM that cannot be filed under a study."""
+def file_bytes(extent: Extent) -> bytes:
+    """With the preamble that old files lack, because that is how a header is found inside a larger file."""
+    content = extent.read()
+    return content if content[128:132] == b"DICM" else PREAMBLE + content
+
+
+def read_instance(extent: Extent, *, only_to_file: bool = False) -> Instance:
+    """Parse the header, or only as far as its UIDs.
+
+    Raises `NotDicom`, or `Refused` for DICOM that cannot be filed under a study.
+    """
     if extent.length < 8:
         raise NotDicom("it is empty")
     with extent.open() as file:
@@ -98,7 +116,7 @@ def read_instance(extent: Extent) -> Instance:
         if file[start + 128 : start + 132] != b"DICM" and not starts_like_a_dataset:
             raise NotDicom("it is not DICOM")
         try:
-            instance = _parse(file, extent)
+            instance = _parse(file, extent, LAST_FILING_TAG if only_to_file else _PIXEL_DATA)
             identifiers = instance.uid, instance.series_uid, instance.study_uid
         except Exception as error:  # pydicom has no one type for bytes that it cannot parse
             raise Refused("its header is cut short or damaged") from error
@@ -110,14 +128,14 @@ def read_instance(extent: Extent) -> Instance:
     return instance
 
 
-def _parse(file: mmap.mmap, extent: Extent) -> Instance:
+def _parse(file: mmap.mmap, extent: Extent, last_tag: int) -> Instance:
     start = file.tell()
     found: list[tuple[int, int]] = []
 
     def at_pixels(tag: BaseTag, _vr: str | None, length: int) -> bool:
         if int(tag) == _PIXEL_DATA:
             found.append((file.tell(), length))
-        return bool(found)
+        return bool(found) or int(tag) > last_tag
 
     parsed = read_partial(cast(BinaryIO, file), at_pixels, force=True)
     parsed.buffer = None  # the file is about to close

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from cbir_node.dicom.instances import IMAGE_CLASSES, Instance
+from cbir_node.dicom.instances import Instance
 from cbir_node.dicom.marks import read_marks
-from cbir_node.dicom.stacks import Stack, stack_of
+from cbir_node.dicom.stacks import Stack, is_slice, stack_of
 from cbir_node.dicom.volumes import series_of
 from cbir_node.errors import NotEligible
 from cbir_node.series import Series, StudyImages
@@ -24,9 +24,13 @@ class Entry:
     refusal: str | None = None
 
     @property
+    def is_meant_as_volume(self) -> bool:
+        """Whether it holds slices, sound or not, as a scout or a dose report does not."""
+        return self.stack is not None or sum(map(is_slice, self.instances)) > 1
+
+    @property
     def modality(self) -> str:
-        images = (IMAGE_CLASSES.get(instance.sop_class) for instance in self.instances)
-        return next(filter(None, images), self.instances[0].tags.text("Modality"))
+        return self.stack.modality if self.stack else self.instances[0].modality
 
 
 @dataclass(frozen=True, slots=True, eq=False)

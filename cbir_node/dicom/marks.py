@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import dcmread, uid
 
 from cbir_node.dicom.frames import Frame, frames_of
-from cbir_node.dicom.instances import Instance
+from cbir_node.dicom.instances import Instance, file_bytes
 from cbir_node.dicom.tags import Tags
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.volume import Volume
@@ -80,7 +80,9 @@ def _segments(instance: Instance) -> Iterator[Mark]:
     frames = frames_of(instance)
     if len(frames) * int(np.prod(frames[0].shape)) > _MOST_SEGMENT_VOXELS:
         raise NotEligible("The segmentation is too large.")
-    pixels = dcmread(io.BytesIO(instance.file_bytes())).pixel_array.reshape(len(frames), *frames[0].shape)
+    pixels = dcmread(io.BytesIO(file_bytes(instance.extent))).pixel_array.reshape(
+        len(frames), *frames[0].shape
+    )
     inside = pixels > (tags.number("MaximumFractionalValue") or 1) / 2
     for number in numbers:
         own = [

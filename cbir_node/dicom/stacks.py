@@ -35,10 +35,10 @@ class Stack:
 
 def stack_of(instances: Sequence[Instance]) -> Stack:
     """Raises `NotEligible`, with the reason, unless the instances of one series make one sound volume."""
-    images = [instance for instance in instances if _is_slice(instance)]
+    images = [instance for instance in instances if is_slice(instance)]
     if not images:
         raise NotEligible(_what_else(instances[0]))
-    modalities = {IMAGE_CLASSES[image.sop_class] for image in images}
+    modalities = {image.modality for image in images}
     if len(modalities) > 1:
         raise NotEligible(f"The series mixes {' and '.join(sorted(modalities))} images.")
     (modality,) = modalities
@@ -63,7 +63,7 @@ def stack_of(instances: Sequence[Instance]) -> Stack:
     return Stack(modality, tuple(frames), slices, remark)
 
 
-def _is_slice(instance: Instance) -> bool:
+def is_slice(instance: Instance) -> bool:
     image_type = instance.tags.texts("ImageType")
     is_picture = instance.tags.text("PhotometricInterpretation") in ("RGB", "PALETTE COLOR")
     is_projection = "LOCALIZER" in image_type or "REPROJECTION" in instance.tags.texts("SeriesType")

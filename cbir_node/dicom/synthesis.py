@@ -10,6 +10,7 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
+from cbir_node.dicom.instances import encoded
 from cbir_node.dicom.tags import dataset_of
 from cbir_node.imaging.volume import Volume
 from cbir_node.patients import Patient
@@ -57,8 +58,17 @@ def write_study(folder: Path, study: SyntheticStudy, volumes: Mapping[str, Volum
     for modality, volume in volumes.items():
         (folder / modality).mkdir(parents=True, exist_ok=True)
         for image in synthesize(study, modality, volume):
-            image.save_as(folder / modality / f"{image.InstanceNumber:04}.dcm", enforce_file_format=True)
+            (folder / modality / f"{image.InstanceNumber:04}.dcm").write_bytes(encoded(image))
     return folder
+
+
+def study_files(study: SyntheticStudy, volumes: Mapping[str, Volume]) -> list[bytes]:
+    """The same as `write_study`, in memory."""
+    return [
+        encoded(image)
+        for modality, volume in volumes.items()
+        for image in synthesize(study, modality, volume)
+    ]
 
 
 def synthesize(study: SyntheticStudy, modality: str, volume: Volume, *, series: int = 1) -> Iterator[Dataset]:

@@ -35,3 +35,11 @@ class Gallery:
             values = np.concatenate([case[name] for case in cases if name in case], dtype=np.float32)
             blocks[name] = Rows(values, np.cumsum([0, *counts], dtype=np.int64))
         return cls(blocks, np.array([label or "" for label in labels], dtype=np.str_))
+
+    def subset(self, is_kept: NDArray[np.bool_]) -> "Gallery":
+        blocks = {}
+        for name, rows in self.blocks.items():
+            counts = np.diff(rows.starts)
+            starts = np.concatenate([[0], np.cumsum(counts[is_kept])]).astype(np.int64)
+            blocks[name] = Rows(rows.values[np.repeat(is_kept, counts)], starts)
+        return Gallery(blocks, self.labels[is_kept])

@@ -1,0 +1,5 @@
+"""Commands on users and the audit trail."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands on the archive: crawling it, and forgetting."""
+
+import typer
+
+app = typer.Typer()

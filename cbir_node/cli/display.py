@@ -1,0 +1,142 @@
+"""Tables and progress bars for people, and JSON for programs. Text from headers stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cbir_node.quantities import QUANTITIES
+
+Item = TypeVar("Item")
+Record = dict[str, Any]
+
+_STATE_STYLES = {"reported": "green", "analyzed": "green", "not_eligible": "yellow", "failed": "red"}
+_COLUMNS = ("volume_ml", "diameter_mm", "suv_max", "suv_peak", "mean_hu", "mean_index", "gray_matter_ml")
+
+
+def plain(value: object, style: str = "") -> Text:
+    """No markup and no escape sequence in a header can reach the terminal."""
+    text = "" if value is None else str(value)
+    return Text("".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text), style)
+
+
+def say(*parts: object) -> None:
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+    for part in parts:
+        console.print(
+            part if isinstance(part, Table | Text) else plain(part), soft_wrap=not isinstance(part, Table)
+        )
+
+
+def complain(message: object) -> None:
+    print(plain(message).plain, file=sys.stderr)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+    result = Table(
+        box=box.SIMPLE_HEAD, title=title and plain(title, "bold"), title_justify="left", pad_edge=False
+    )
+    for header in headers:
+        result.add_column(header, overflow="fold")
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return result
+
+
+def progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
+    from rich.progress import MofNCompleteColumn, Progress
+
+    # No refresh thread, because indexing forks.
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns,
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(description, total=total)
+        for item in items:
+            bar.update(task, advance=1, refresh=True)
+            yield item
+
+
+def print_json(records: Iterable[Record]) -> None:
+    """A list with one record to a line, written as they come."""
+    opening = "["
+    for record in records:
+        sys.stdout.write(f"{opening}\n{json.dumps(record)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def status_table(records: Iterable[Record]) -> Table:
+    return table(
+        ("Accession or study UID", "Patient", "Date", "State", "Analysis", "Findings", "Reason"),
+        (
+            (
+                record["accession"] or record["study_uid"],
+                record["patient_id"],
+                record["study_date"],
+                _state(record),
+                record["analysis"],
+                len(record["findings"]) if record["analysis"] else None,
+                record["reason"],
+            )
+            for record in records
+        ),
+    )
+
+
+def show_study(record: Record, *, with_series: bool) -> None:
+    title = (
+        f"Study {record['accession'] or record['study_uid']}, patient {record['patient_id'] or '(no ID)'}: "
+    )
+    say(plain(title, "bold") + _state(record), *filter(None, [record["reason"]]))
+    if with_series:
+        rows = (
+            (s["modality"], s.get("description"), s["instances"], "used" if s["used"] else s["reason"])
+            for s in record["series"]
+        )
+        say(table(("Series", "Description", "Instances", "Use"), rows))
+    if record["findings"]:
+        say(_findings_table(record["findings"]))
+    elif record["analysis"]:
+        say("No finding.")
+    for search in record["retrieval"]:
+        about = "this study" if search["finding"] is None else f"finding {search['finding'] + 1}"
+        own = [case for case in record["similar"] if case["finding"] == search["finding"]]
+        matches = (
+            (case["rank"], case["key"], f"{case['score']:.2f}", case["label"], case["explanation"])
+            for case in own
+        )
+        headers = ("#", "Case key ", "Score", "Its label", "What matched")
+        say(table(headers, matches, f"Similar to {about}") if own else f"No case is similar to {about}.")
+    say(*(plain(note, "dim") for note in record["notes"]), "")
+
+
+def _findings_table(findings: Sequence[Record]) -> Table:
+    keys = [key for key in _COLUMNS if any(finding.get(key) is not None for finding in findings)]
+    rows = (
+        (
+            number,
+            finding["kind"],
+            finding["name"],
+            ", ".join(f"{value:.0f}" for value in finding["center_mm"]),
+            *(None if finding.get(key) is None else QUANTITIES[key].text(finding[key]) for key in keys),
+        )
+        for number, finding in enumerate(findings, 1)
+    )
+    return table(
+        ("#", "Kind", "Finding", "Center (LPS, mm)", *(QUANTITIES[key].meaning for key in keys)), rows
+    )
+
+
+def _state(record: Record) -> Text:
+    return plain(record["state"], _STATE_STYLES.get(record["state"], "cyan"))

@@ -1,0 +1,5 @@
+"""Commands that teach the node."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,40 @@
+"""The processes that `serve` starts besides Celery: `python -m cbir_node.cli.parts NAME`."""
+
+import logging
+import sys
+import threading
+
+from cbir_node.errors import Refused, Unavailable
+from cbir_node.logs import configure_logging
+from cbir_node.services.node import Node
+from cbir_node.services.supervisor import stop_on_signals
+from cbir_node.settings import load_settings
+
+log = logging.getLogger("cbir_node")
+
+
+def listener(node: Node, stop: threading.Event) -> None:
+    from cbir_node.dicom.listener import Listener
+    from cbir_node.services.receive import SpoolInbox
+
+    own = node.settings.listener
+    server = Listener(own, node.settings.peers.values(), lambda: SpoolInbox(node.spool))
+    server.start()
+    log.info("Listening as %s on %s port %d.", own.ae_title, own.host, own.port)
+    stop.wait()
+    server.stop()
+
+
+def clerk(node: Node, stop: threading.Event) -> None:
+    from cbir_node.services.clerk import Clerk
+
+    Clerk(node).run(stop)
+
+
+if __name__ == "__main__":
+    try:
+        settings = load_settings()
+        configure_logging(settings.log_level)
+        {"listener": listener, "clerk": clerk}[sys.argv[1]](Node(settings), stop_on_signals())
+    except (Refused, Unavailable) as error:
+        sys.exit(str(error))

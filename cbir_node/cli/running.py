@@ -1,0 +1,52 @@
+"""Commands that run the node."""
+
+from typing import Annotated
+
+import typer
+
+from cbir_node.cli import context
+from cbir_node.cli.display import plain, say, table
+from cbir_node.errors import Refused
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    listener: Annotated[bool, typer.Option(help="Receive studies.")] = True,
+    workers: Annotated[bool, typer.Option(help="Analyze them on this host.")] = True,
+) -> None:
+    """Run the whole node until SIGTERM or Ctrl-C."""
+    from cbir_node.services import supervisor
+
+    supervisor.serve(context.node(), supervisor.stop_on_signals(), listener=listener, workers=workers)
+
+
+@app.command()
+def worker() -> None:
+    """Run workers only, for another host."""
+    from cbir_node.services import supervisor
+
+    supervisor.work(context.node(), supervisor.stop_on_signals())
+
+
+@app.command()
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Stop after the reports have come back.")] = False,
+) -> None:
+    """Run a node and a stand-in PACS on synthetic studies, in a folder that is removed afterward."""
+    from cbir_node.cli.demo import run_demo
+
+    run_demo(context.settings(), once=once)
+
+
+@app.command()
+def check() -> None:
+    """Try the settings, disk, database and broker, and send a C-ECHO to each peer."""
+    from cbir_node.services.checks import run_checks
+
+    checks = list(run_checks(context.node()))
+    verdicts = {True: plain("ok", "green"), False: plain("FAILED", "red")}
+    say(table(("Check", "Result", "Detail"), ((one.name, verdicts[one.is_ok], one.detail) for one in checks)))
+    if failed := [one for one in checks if not one.is_ok]:
+        raise Refused(" ".join(f"Check of {one.name} failed: {one.detail}" for one in failed))

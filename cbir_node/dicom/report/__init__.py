@@ -1,0 +1,1 @@
+"""The answer that goes back to the PACS: a Structured Report and a page."""

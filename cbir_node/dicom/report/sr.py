@@ -1,0 +1,193 @@
+"""The Comprehensive SR, after TID 1500."""
+
+from collections.abc import Mapping, Sequence
+
+import highdicom as hd
+from pydicom import Dataset
+from pydicom.sr.coding import Code
+
+from cbir_node import __version__
+from cbir_node.dicom.instances import MANUFACTURER, Instance
+from cbir_node.dicom.report import content as words
+from cbir_node.dicom.report.content import ReportContent
+from cbir_node.dicom.report.contours import contours
+from cbir_node.dicom.stacks import Stack
+from cbir_node.dicom.tags import dataset_of
+from cbir_node.quantities import QUANTITIES
+
+PRIVATE_SCHEME = "99CBIRNODE"
+_DEVICE_UID = "2.25.227815389622340361418716209153047126093"
+_TITLES = {
+    "126000": "Imaging Measurement Report",
+    "126001": "Oncology Measurement Report",
+    "126003": "PET Measurement Report",
+}
+_PROCEDURES = {
+    "PT": Code("44136-0", "LN", "PET unspecified body region"),
+    "CT": Code("25045-6", "LN", "CT unspecified body region"),
+    "MR": Code("25056-3", "LN", "MRI unspecified body region"),
+}
+_DERIVATIONS = {
+    "suv_max": Code("56851009", "SCT", "Maximum"),
+    "suv_peak": Code("126031", "DCM", "Peak Value Within ROI"),
+    "suv_mean": Code("373098007", "SCT", "Mean"),
+    "mean_hu": Code("373098007", "SCT", "Mean"),
+}
+_LESION = Code("52988006", "SCT", "Lesion")
+_KINDS = {"nodule": Code("27925004", "SCT", "Nodule"), "node": Code("59441001", "SCT", "Lymph node")}
+_COMMENT = Code("121106", "DCM", "Comment")
+_SIMILAR_CASE = Code("SIMILAR_CASE", PRIVATE_SCHEME, "Similar case")
+_CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
+_CONCEPT_MODIFIER = hd.sr.RelationshipTypeValues.HAS_CONCEPT_MOD
+
+Group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations | hd.sr.MeasurementsAndQualitativeEvaluations
+
+
+def structured_report(
+    content: ReportContent,
+    stacks: Mapping[str, Stack],
+    evidence: Sequence[Instance],
+    *,
+    title_code: str | None,
+    predecessor: Dataset | None,
+) -> Dataset:
+    """Without the patient: highdicom sees only UIDs, so it cannot copy the wrong one."""
+    modalities = sorted({stack.modality for stack in stacks.values()})
+    title_code = title_code or ("126003" if "PT" in modalities else "126001")
+    root = hd.sr.ContainerContentItem(Code(title_code, "DCM", _TITLES[title_code]), template_id="1500")
+    root.ContentSequence = hd.sr.ContentSequence(
+        [
+            *hd.sr.LanguageOfContentItemAndDescendants(
+                hd.sr.CodedConcept("en-US", "RFC5646", "English (United States)")
+            ),
+            *_observer(),
+            *(
+                hd.sr.CodeContentItem(
+                    Code("121058", "DCM", "Procedure reported"), procedure, _CONCEPT_MODIFIER
+                )
+                for procedure in [_PROCEDURES[m] for m in modalities]
+                or [Code("363679005", "SCT", "Imaging procedure")]
+            ),
+            *_measurements(content, stacks),
+            _evaluations(content),
+        ]
+    )
+    report = hd.sr.ComprehensiveSR(
+        evidence=[_reference(instance) for instance in evidence],
+        content=root,
+        series_instance_uid=hd.UID(),
+        series_number=9000,
+        sop_instance_uid=hd.UID(),
+        instance_number=content.revision,
+        is_complete=True,
+        previous_versions=[predecessor] if predecessor else None,
+    )
+    report.CodingSchemeIdentificationSequence = [
+        dataset_of(
+            CodingSchemeDesignator=PRIVATE_SCHEME,
+            CodingSchemeName="cbir-node concepts",
+            CodingSchemeResponsibleOrganization=MANUFACTURER,
+        )
+    ]
+    return report
+
+
+def _reference(instance: Instance) -> Dataset:
+    unknown = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
+    return dataset_of(
+        StudyInstanceUID=instance.study_uid,
+        SeriesInstanceUID=instance.series_uid,
+        SOPInstanceUID=instance.uid,
+        SOPClassUID=instance.sop_class,
+        **dict.fromkeys((*unknown, "StudyDate", "StudyTime")),
+    )
+
+
+def _observer() -> hd.sr.ObservationContext:
+    device = hd.sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name=MANUFACTURER)
+    return hd.sr.ObservationContext(
+        observer_device_context=hd.sr.ObserverContext(hd.sr.CodedConcept("121007", "DCM", "Device"), device)
+    )
+
+
+def _algorithm(content: ReportContent) -> hd.sr.AlgorithmIdentification:
+    name = f"{MANUFACTURER} {content.analysis}".strip()
+    return hd.sr.AlgorithmIdentification(name, __version__, parameters=[f"model {content.model_version}"])
+
+
+def _measurements(content: ReportContent, stacks: Mapping[str, Stack]) -> list[hd.sr.ContentItem]:
+    """TID 1500 needs no measurements where it has evaluations, although highdicom's class for it does."""
+    if not content.findings:
+        return []
+    groups = [item for index in content.findings for item in _group(content, index, stacks)]
+    return [_container(Code("126010", "DCM", "Imaging Measurements"), [*_algorithm(content), *groups])]
+
+
+def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack]) -> Group:
+    finding, outline = content.findings[index], content.outlines.get(index)
+    tracking = hd.sr.TrackingIdentifier(uid=hd.UID(), identifier=content.finding_heading(index))
+    measurements = [_measurement(key, value) for key, value in finding.measurements.items()]
+    regions = [
+        hd.sr.ImageRegion(
+            hd.sr.GraphicTypeValues.POLYLINE,
+            line,
+            hd.sr.SourceImageForRegion(
+                frame.instance.sop_class,
+                frame.instance.uid,
+                [frame.index + 1] if len(frame.tags.layers) > 1 else None,
+            ),
+        )
+        for frame, line in (contours(outline.mask, stacks[outline.series_uid]) if outline else ())
+    ]
+    group: Group
+    if regions:
+        group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+            tracking, regions, finding_type=_KINDS.get(finding.kind, _LESION), measurements=measurements
+        )
+    else:
+        group = hd.sr.MeasurementsAndQualitativeEvaluations(tracking, measurements=measurements)
+    group[0].ContentSequence.extend(
+        [_text(_private(name, name), value) for name, value in finding.attributes.items() if value]
+    )
+    return group
+
+
+def _measurement(key: str, value: float) -> hd.sr.Measurement:
+    quantity = QUANTITIES[key]
+    return hd.sr.Measurement(
+        name=Code(*quantity.code) if quantity.code else _private(key, quantity.meaning),
+        value=quantity.rounded(float(value)),
+        unit=Code(quantity.ucum, "UCUM", quantity.unit or ("no units" if quantity.ucum == "1" else "g/ml")),
+        derivation=_DERIVATIONS.get(key),
+    )
+
+
+def _evaluations(content: ReportContent) -> hd.sr.ContentItem:
+    items = [*_algorithm(content), _text(_COMMENT, words.DISCLAIMER)]
+    if content.analysis and not content.queries:
+        items.append(_text(_COMMENT, words.NO_FINDING))
+    for query in content.queries:
+        about = "" if query is None else f"{content.list_heading(query)}: "
+        matches = content.matches(query)
+        items += [
+            _text(_SIMILAR_CASE, f"{about}{case.heading} {case.explanation} {case.outcome}")
+            for case in matches
+        ]
+        if not matches:
+            items.append(_text(_COMMENT, about + words.NO_MATCH))
+    items += [_text(_COMMENT, note) for note in content.notes]
+    return _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), items)
+
+
+def _container(name: Code, items: Sequence[hd.sr.ContentItem]) -> hd.sr.ContentItem:
+    container = hd.sr.ContainerContentItem(name, is_content_continuous=False, relationship_type=_CONTAINS)
+    container.ContentSequence = hd.sr.ContentSequence(items)
+    return container
+
+
+def _text(name: Code, text: str) -> hd.sr.ContentItem:
+    return hd.sr.TextContentItem(name, "".join(c if c.isprintable() else " " for c in text), _CONTAINS)
+
+
+def _private(key: str, meaning: str) -> Code:
+    return Code(key.upper()[:16], PRIVATE_SCHEME, meaning[0].upper() + meaning[1:].replace("_", " "))

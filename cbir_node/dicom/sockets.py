@@ -1,0 +1,33 @@
+"""The one place that reaches under pynetdicom's public interface, to tune its sockets and threads."""
+
+import socket
+from contextlib import suppress
+
+from pynetdicom.association import Association
+
+
+def tune(association: Association, timeout_s: float) -> None:
+    """Small answers go out at once, and a peer that stalls within a PDU cannot hold a thread forever."""
+    if connection := _connection(association):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(timeout_s)
+
+
+def acknowledge_quickly(association: Association) -> None:
+    """A sender without TCP_NODELAY waits 40 ms an image for a delayed ACK. Linux resets this each time."""
+    if (connection := _connection(association)) and hasattr(socket, "TCP_QUICKACK"):
+        with suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def keep_answers_for_the_asker(association: Association) -> None:
+    """On a busy machine a client's idle loop can take the answer that a request awaits, and drop it.
+
+    The idle loop is the only caller that does not block, and a client serves no requests from it.
+    """
+    take = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
+
+
+def _connection(association: Association) -> socket.socket | None:
+    return association.dul.socket.socket if association.dul.socket else None

@@ -1,0 +1,132 @@
+"""A case's most similar cases, under the rules on patients."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbir_node.analyses.contract import Appraisal, Appraises, Embedded
+from cbir_node.cases import Blocks, Case
+from cbir_node.retrieval.topic_space import topic_scores
+from cbir_node.services.index import View, embedding
+from cbir_node.services.node import Node
+from cbir_node.store import cases
+from cbir_node.store.cases import Shelf
+from cbir_node.store.database import Session
+from cbir_node.store.tables import CaseRow
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Match:
+    case: CaseRow
+    rank: int
+    score: float
+    explanation: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Search:
+    query: CaseRow
+    matches: list[Match]
+    model_version: str
+    method: str
+    """What the ranking rested on: `descriptor`, `PairLDA` or `CCA-PairLDA`."""
+    topics: list[float] | None
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        query = {"finding": self.query.anchor, "key": self.query.key}
+        return query | {"model_version": self.model_version, "method": self.method, "topics": self.topics}
+
+
+def search_study(node: Node, study_id: int) -> list[Search]:
+    """One search for each of the study's cases."""
+    with node.database.reading() as session:
+        queries = cases.standing_for(session, study_id)
+    return [search(node, query) for query in queries if is_comparable(node, query)]
+
+
+def is_comparable(node: Node, row: CaseRow) -> bool:
+    return row.feature_version == node.analyses[row.analysis].feature_version
+
+
+def search(
+    node: Node, query: CaseRow, count: int | None = None, accept: Callable[[CaseRow], bool] | None = None
+) -> Search:
+    """The best `count` cases that `accept` lets through: never the patient's own, and no patient twice."""
+    view = node.index.view(Shelf.of(query))
+    count = count or node.settings.reports.similar_cases
+    matches: list[Match] = []
+    with node.database.reading() as session:
+        own = _embedded(session, view, query)
+        listed = set(query.study.aliases)
+        for row, score in _ranked(session, view, scores(node, view, own.blocks)):
+            if listed.isdisjoint(row.study.aliases) and (accept is None or accept(row)):
+                listed |= row.study.aliases
+                explanation = view.analysis.explain(view.model, own, _embedded(session, view, row))
+                matches.append(Match(row, len(matches) + 1, round(score, 3), explanation))
+                if len(matches) == count:
+                    break
+    mixture = own.blocks.get("topics")
+    method = view.model.manifest.get("topics", {}).get("method", "descriptor")
+    topics = (
+        [round(share, 4) for share in mixture.ravel().tolist()]
+        if mixture is not None and mixture.size
+        else None
+    )
+    return Search(query, matches, view.model.version, method, topics)
+
+
+def scores(node: Node, view: View, query: Blocks) -> NDArray[np.float32]:
+    if not len(view.gallery):
+        return np.empty(0, np.float32)
+    by_topics = (
+        topic_scores(view.model, query, view.gallery)
+        if node.settings.search.ranking == "cca-pairlda"
+        else None
+    )
+    return view.analysis.scores(view.model, query, view.gallery) if by_topics is None else by_topics
+
+
+def appraise(node: Node, query: CaseRow, case: Case) -> Appraisal | None:
+    """What stands out in a case against other patients, for the analyses that ask that."""
+    analysis = node.analyses[query.analysis]
+    if not isinstance(analysis, Appraises):
+        return None
+    view = node.index.view(Shelf.of(query))
+    with node.database.reading() as session:
+        own = cases.of_patient(session, query.study)
+    return analysis.appraise(view.model, case, view.gallery.subset(~np.isin(view.ids, own)))
+
+
+def load_case(node: Node, row: CaseRow) -> Case:
+    with node.database.reading() as session:
+        descriptors = cases.descriptors(session, [row.id])[row.id]
+    key_images, working_set = node.working_sets.read(row.study_id, row.working_set)
+    return Case(row.group, cases.findings_of(row), descriptors, row.anchor, key_images, working_set)
+
+
+def _embedded(session: Session, view: View, row: CaseRow) -> Embedded:
+    stored = cases.stored_embedding(session, row.id, view.model.version)
+    return Embedded(cases.findings_of(row), embedding(session, view.analysis, view.model, row.id, stored))
+
+
+def _ranked(session: Session, view: View, scores: NDArray[np.float32]) -> Iterator[tuple[CaseRow, float]]:
+    """Best first, and the older of equals first. Only as many are sorted and fetched as are asked for."""
+    done, wanted = 0, 16
+    while done < len(scores):
+        wanted = min(wanted * 4, len(scores))
+        floor = np.partition(scores, len(scores) - wanted)[len(scores) - wanted]
+        best = np.flatnonzero((scores >= floor) & (scores > 0))
+        best = best[np.lexsort((view.ids[best], -scores[best]))]
+        for start in range(done, len(best), 64):
+            page = best[start : start + 64]
+            rows = cases.searchable_by_ids(session, view.ids[page].tolist())
+            yield from (
+                (rows[view.ids[place]], float(scores[place])) for place in page if view.ids[place] in rows
+            )
+        if len(best) < wanted:
+            return
+        done = len(best)

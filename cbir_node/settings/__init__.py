@@ -1,0 +1,180 @@
+"""The settings: a TOML file, overridden by the environment. `config/cbir-node.toml` explains each one."""
+
+import difflib
+import ipaddress
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from cbir_node.errors import Refused
+from cbir_node.settings.peers import Archive, Peer
+from cbir_node.settings.section import AeTitle, Port, Seconds, Section
+from cbir_node.settings.web import Web
+
+CONFIG_VARIABLE = "CBIR_NODE_CONFIG"
+_PREFIX = "CBIR_NODE_"
+
+Category = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=40)]
+
+
+class Listener(Section):
+    ae_title: AeTitle = "CBIR"
+    host: str = "127.0.0.1"
+    port: Port = 11112
+    quiet_seconds: Seconds = 20
+    pet_wait_seconds: Seconds = 900
+
+
+class Reports(Section):
+    send_to: str | None = None
+    similar_cases: int = Field(default=5, ge=1, le=20)
+    title_code: Literal["126000", "126001", "126003", 126000, 126001, 126003] | None = None
+    include_accessions: bool = False
+
+
+class Search(Section):
+    ranking: Literal["default", "cca-pairlda"] = "default"
+
+
+class Labels(Section):
+    """The only words about an outcome that can reach a report."""
+
+    thorax: tuple[Category, ...] = (
+        "benign",
+        "malignant",
+        *(f"stage {stage}" for stage in ("I", "IA", "IB", "II", "IIA", "IIB")),
+        *(f"stage {stage}" for stage in ("III", "IIIA", "IIIB", "IIIC", "IV", "IVA", "IVB")),
+        "other",
+    )
+    nodule: tuple[Category, ...] = ("benign", "malignant", "indeterminate")
+    brain: tuple[Category, ...] = ("normal", "MCI", "AD", "other")
+
+    def of(self, analysis: str) -> tuple[str, ...]:
+        return tuple(getattr(self, analysis, ()))
+
+
+class Brain(Section):
+    pairing_days: int = Field(default=180, ge=0)
+    atlas: Path | None = None
+    template: Path | None = None
+
+
+class Storage(Section):
+    retention_days: float = Field(default=7, ge=0)
+    min_free_gb: float = Field(default=0.5, ge=0)
+
+
+class Queue(Section):
+    broker_url: SecretStr | None = None
+    workers: int = Field(default=min(os.cpu_count() or 1, 4), ge=1, le=256)
+    lease_seconds: float = Field(default=30, ge=2, le=3600)
+    job_minutes: float = Field(default=30, gt=0)
+
+
+class Database(Section):
+    url: SecretStr | None = None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    data_dir: Path = Path("/var/lib/cbir-node")
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    listener: Listener = Listener()
+    web: Web = Web()
+    peers: dict[str, Peer] = {}
+    reports: Reports = Reports()
+    search: Search = Search()
+    labels: Labels = Labels()
+    brain: Brain = Brain()
+    archive: Archive = Archive()
+    storage: Storage = Storage()
+    queue: Queue = Queue()
+    database: Database = Database()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @model_validator(mode="after")
+    def _names_known_peers(self) -> Self:
+        for key, name in (("reports.send_to", self.reports.send_to), ("archive.peer", self.archive.peer)):
+            if name is not None and name not in self.peers:
+                raise ValueError(f'{key} is "{name}", but there is no [peers.{name}] section')
+        return self
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """From the file given, or the one that `CBIR_NODE_CONFIG` names, or the defaults."""
+    if path is None and os.environ.get(CONFIG_VARIABLE):
+        path = Path(os.environ[CONFIG_VARIABLE])
+    values = _read(path) if path else {}
+    for variable in os.environ:
+        section = variable.upper().removeprefix(_PREFIX).split("__")[0].lower()
+        if variable.upper().startswith(_PREFIX) and section not in (*Settings.model_fields, "config"):
+            raise Refused(f"Unknown setting {variable} in the environment.")
+    try:
+        settings = Settings(**values)
+    except SettingsError as error:
+        raise Refused(f"Bad setting in the environment: {error}.") from error
+    except ValidationError as error:
+        raise Refused(" ".join(_describe(problem) for problem in error.errors())) from error
+    return settings.model_copy(update={"data_dir": settings.data_dir.expanduser().absolute()})
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Refused(f"The settings file {path} cannot be read: {error.strerror}.") from error
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise Refused(f"The settings file {path} is not valid UTF-8 TOML: {error}.") from error
+    if hidden := [key for key in values if key.startswith("_")]:  # these would be taken as pydantic's options
+        raise Refused(f"Unknown setting {hidden[0]}.")
+    if isinstance(data_dir := values.get("data_dir"), str):
+        values["data_dir"] = path.parent / Path(data_dir).expanduser()
+    return values
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        return f"Bad setting{f' {key}' if key else ''}: {problem['msg'].removeprefix('Value error, ')}."
+    section = Peer if problem["loc"][0] == "peers" else Settings
+    if section is Settings and len(problem["loc"]) > 1:
+        section = type(Settings.model_fields[problem["loc"][0]].default)
+    guesses = difflib.get_close_matches(str(problem["loc"][-1]).lower(), section.model_fields, n=1)
+    return f"Unknown setting {key}." + (f" Did you mean {guesses[0]}?" if guesses else "")

@@ -1,0 +1,111 @@
+"""Connections and transactions, on SQLite or PostgreSQL.
+
+Writers take turns on both: SQLite has one write lock, and on PostgreSQL every writing transaction takes
+one advisory lock. They last milliseconds, so this costs little, and no code has to reason about races.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
+from sqlalchemy.orm import Session
+
+from cbir_node.errors import Refused, Unavailable
+
+__all__ = ["Database", "Session"]
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+_WRITE_LOCK = 0x43424952
+
+
+class Database:
+    def __init__(self, url: str | None, data_dir: Path) -> None:
+        """Creates or upgrades the tables. A database from a later version is refused and left untouched."""
+        self.engine = _engine(url or f"sqlite:///{data_dir / 'catalog.sqlite'}")
+        try:
+            self._migrate()
+        except DatabaseError as error:
+            raise Refused(f"The database cannot be used: {_first_line(error)}.") from error
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.engine.dialect.name == "sqlite"
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        """One consistent view. Rows stay readable after it ends."""
+        with self._session() as session:
+            if self.is_sqlite:
+                session.execute(text("BEGIN"))
+            else:
+                session.execute(text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"))
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """Commits at the end, durably, or changes nothing."""
+        with self._session() as session:
+            lock = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+            session.execute(text(lock))
+            yield session
+            session.commit()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        try:
+            with Session(self.engine, expire_on_commit=False) as session:
+                yield session
+        except (OperationalError, InterfaceError) as error:
+            raise Unavailable(f"The database does not answer: {_first_line(error)}.") from error
+
+    def _migrate(self) -> None:
+        revisions = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+        with self.reading() as session:
+            has_version = inspect(session.connection()).has_table("alembic_version")
+            current = session.scalar(text("SELECT version_num FROM alembic_version")) if has_version else None
+        if current == revisions[-1]:
+            return
+        if current is not None and current not in revisions:
+            raise Refused(f"The database has schema {current}, from a later cbir-node. Install that version.")
+        from alembic import command, config  # slow to import, and seldom needed
+
+        options = config.Config()
+        options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        with self.writing() as session:
+            options.attributes["connection"] = session.connection()
+            command.upgrade(options, "head")
+
+
+def _engine(url: str) -> Engine:
+    if not url.startswith(("sqlite", "postgresql")):
+        raise Refused("database.url must start with postgresql+psycopg:// or sqlite:///.")
+    is_sqlite = url.startswith("sqlite")
+    options: dict[str, Any] = (
+        {"timeout": 60, "isolation_level": None} if is_sqlite else {"connect_timeout": 5}
+    )
+    try:
+        engine = create_engine(url, connect_args=options, hide_parameters=True, pool_pre_ping=not is_sqlite)
+    except ImportError as error:
+        raise Refused("PostgreSQL needs its driver: install cbir-node with the postgresql extra.") from error
+    except (ArgumentError, ValueError) as error:
+        raise Refused("database.url is not a valid SQLAlchemy URL.") from error
+    if is_sqlite:
+        event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _first_line(error: DatabaseError | InterfaceError) -> str:
+    """Later lines may quote the row."""
+    return str(error.orig).partition("\n")[0].rstrip(".")

@@ -1,0 +1,213 @@
+"""The spool: append-only files that hold received DICOM, each for one study.
+
+A file is a line that names the format and the source, and then records: the length (8 bytes, little
+endian), the XXH3-128 checksum (16 bytes) and a whole DICOM file. A writer holds a lock on its file,
+which ends with its process, so a file that can be locked will never grow again. An empty file of the
+same name in `incoming/` tells the cataloguer to look; after a crash it looks at every file.
+"""
+
+import errno
+import fcntl
+import os
+import secrets
+import shutil
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import xxhash
+
+from cbir_node.extents import Extent
+
+_FORMAT = b"cbir-node spool 1 "
+_RECORD = struct.Struct("<Q16s")
+_CHUNK = 1 << 20
+
+
+class Source(StrEnum):
+    SENT = "sent"
+    """By C-STORE, unasked. Such a study gets a report."""
+    INDEXED = "indexed"
+    CRAWLED = "crawled"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    extent: Extent
+    checksum: bytes
+
+    @property
+    def end(self) -> int:
+        return self.extent.offset + self.extent.length
+
+    def is_intact(self) -> bool:
+        digest = xxhash.xxh3_128()
+        try:
+            with self.extent.path.open("rb", buffering=0) as file:
+                for position in range(self.extent.offset, self.end, _CHUNK):
+                    digest.update(os.pread(file.fileno(), min(_CHUNK, self.end - position), position))
+        except FileNotFoundError:
+            return False
+        return digest.digest() == self.checksum
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a file holds past the part that is already catalogued."""
+
+    source: Source
+    records: list[Record]
+    is_final: bool
+    """Whether the writer has gone and these are the last records."""
+
+
+class Spool:
+    def __init__(self, data_dir: Path, min_free_bytes: int = 0) -> None:
+        self._data_dir = data_dir
+        self._incoming = data_dir / "incoming"
+        self._min_free_bytes = min_free_bytes
+        self._incoming.mkdir(exist_ok=True)
+        (data_dir / "spool").mkdir(exist_ok=True)
+
+    def path(self, name: str) -> Path:
+        return self._data_dir / "spool" / name
+
+    def require_room(self, length: int = 0) -> None:
+        if shutil.disk_usage(self._data_dir).free - length < self._min_free_bytes:
+            raise OSError(errno.ENOSPC, "The free space is below storage.min_free_gb")
+
+    def writer(self, source: Source) -> "SpoolWriter":
+        self.require_room()
+        return SpoolWriter(self, secrets.token_hex(16), source)
+
+    def announce(self, name: str) -> None:
+        (self._incoming / name).touch()
+
+    def announced(self) -> list[str]:
+        """Oldest first, so that a correction is catalogued after what it corrects."""
+        return [marker.name for marker in sorted(self._incoming.iterdir(), key=_modified)]
+
+    def retire(self, name: str) -> None:
+        (self._incoming / name).unlink(missing_ok=True)
+
+    def names(self) -> list[str]:
+        return [path.name for path in sorted(self.path("").iterdir(), key=_modified) if not path.suffix]
+
+    def delete(self, name: str) -> None:
+        self.path(name).unlink(missing_ok=True)
+        self.retire(name)
+
+    def read(self, name: str, start: int, most: int) -> Reading:
+        """Up to `most` sound records from byte `start`. Once the writer has gone, a torn tail is dropped."""
+        path = self.path(name)
+        with path.open("r+b") as file:
+            is_abandoned = _try_lock(file.fileno())
+            heading = file.readline(64)
+            source = next((source for source in Source if heading == _heading(source)), None)
+            if source is None and not any(
+                _heading(source).startswith(heading.rstrip(b"\0")) for source in Source
+            ):
+                raise OSError(errno.EINVAL, "Not a spool file of a format that this version knows", str(path))
+            if source is None:  # the writer stopped before its first record
+                return Reading(Source.SENT, [], is_abandoned)
+            size, end = os.fstat(file.fileno()).st_size, max(start, len(heading))
+            records = []
+            for record in _records(path, file.fileno(), end, size):
+                if record.is_intact():
+                    records.append(record)
+                    end = record.end
+                elif not is_abandoned:
+                    break  # it is being written
+                if len(records) == most:
+                    break
+            is_final = is_abandoned and len(records) < most
+            if is_final and end < size:
+                file.truncate(end)
+            # The writer may not have synced these yet, and the catalog must never be ahead of the disk.
+            os.fsync(file.fileno())
+        return Reading(source, records, is_final)
+
+
+class SpoolWriter:
+    def __init__(self, spool: Spool, name: str, source: Source) -> None:
+        self.name = name
+        self._spool = spool
+        # Under its final name the file must already be locked, or recovery would take it for abandoned.
+        scratch = spool.path(f"{name}.new")
+        self._descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            scratch.rename(spool.path(name))
+            self._size = _write_all(self._descriptor, [_heading(source)])
+            sync_folder(spool.path(""))
+            spool.announce(name)
+        except OSError:
+            os.close(self._descriptor)
+            scratch.unlink(missing_ok=True)
+            spool.delete(name)
+            raise
+
+    def append(self, parts: Sequence[bytes | memoryview], *, sync: bool = True) -> None:
+        """One DICOM file, in pieces. When this returns with `sync`, the record survives a power cut."""
+        length = sum(len(part) for part in parts)
+        self._spool.require_room(length)
+        digest = xxhash.xxh3_128()
+        for part in parts:
+            digest.update(part)
+        try:
+            self._size += _write_all(self._descriptor, [_RECORD.pack(length, digest.digest()), *parts])
+        except OSError:
+            os.ftruncate(self._descriptor, self._size)
+            raise
+        if sync:
+            os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _heading(source: Source) -> bytes:
+    return _FORMAT + source.encode() + b"\n"
+
+
+def _records(path: Path, descriptor: int, position: int, size: int) -> Iterator[Record]:
+    while position + _RECORD.size <= size:
+        prefix = os.pread(descriptor, _RECORD.size, position)
+        length, checksum = _RECORD.unpack(prefix.ljust(_RECORD.size, b"\0"))
+        position += _RECORD.size + length
+        if not length or position > size:
+            return
+        yield Record(Extent(path, position - length, length), checksum)
+
+
+def _write_all(descriptor: int, parts: Sequence[bytes | memoryview]) -> int:
+    for part in parts:
+        rest = memoryview(part)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    return sum(len(part) for part in parts)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0

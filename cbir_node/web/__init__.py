@@ -1,0 +1,1 @@
+"""The lookup page and the JSON API."""

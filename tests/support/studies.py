@@ -1,0 +1,89 @@
+"""Synthetic studies as lists of datasets that a test may alter."""
+
+from functools import cache
+
+import numpy as np
+
+from cbir_node.dicom import folders
+from cbir_node.dicom.instances import encoded
+from cbir_node.dicom.inventory import Inventory
+from cbir_node.dicom.synthesis import SyntheticStudy, synthesize
+from cbir_node.imaging.volume import Grid, Volume
+from cbir_node.phantoms.chest_lesions import Pattern
+from cbir_node.phantoms.chest_study import chest_study
+
+PATTERN = Pattern("right", "lung", "none")
+
+
+@cache
+def chest(seed=1, pattern=PATTERN):
+    return chest_study(seed, pattern, coarse=True)
+
+
+def images_of(study, **volumes):
+    """`study` is a number or a `SyntheticStudy`."""
+    study = SyntheticStudy.numbered(study) if isinstance(study, int) else study
+    return [image for modality, volume in volumes.items() for image in synthesize(study, modality, volume)]
+
+
+def pet_ct(study, seed=1, pattern=PATTERN):
+    made = chest(seed, pattern)
+    return images_of(study, CT=made.ct, PT=made.pet)
+
+
+def only(modality, images):
+    return [image for image in images if image.Modality == modality]
+
+
+def block(modality, slices=12):
+    """A small series with one bright voxel, at `BRIGHT_MM`."""
+    values = np.full((slices, 16, 20), 1 if modality == "PT" else -200, np.float32)
+    values[4, 5, 6] = 8 if modality == "PT" else 900
+    return images_of(
+        1,
+        **{
+            modality: Volume(
+                values, Grid.axial(values.shape, (3, 2, 1.5), (-10, 20, -100)).index_to_patient_mm
+            )
+        },
+    )
+
+
+BRIGHT_MM = (-1, 30, -88)
+
+
+def altered(images, **values):
+    """None deletes a tag. A tag of the injection is set there."""
+    for image in images:
+        for keyword, value in values.items():
+            is_injection = (
+                keyword.startswith(("Radiopharmaceutical", "Radionuclide")) and "Information" not in keyword
+            )
+            target = image.RadiopharmaceuticalInformationSequence[0] if is_injection else image
+            if value is None:
+                target.pop(keyword, None)
+            else:
+                setattr(target, keyword, value)
+    return images
+
+
+def write(folder, images):
+    folder.mkdir(parents=True, exist_ok=True)
+    start = len(list(folder.iterdir()))
+    for number, image in enumerate(images, start):
+        (folder / f"{number:04}").write_bytes(encoded(image))
+    return folder
+
+
+def entries(folder):
+    (paths,) = folders.scan([folder]).studies.values()
+    return list(Inventory.of(folders.load(paths).instances).entries.values())
+
+
+def loaded(folder):
+    (series,) = folders.read_study(folder).series
+    return series.load()
+
+
+def brightest_mm(volume):
+    return volume.grid.to_patient(np.unravel_index(volume.values.argmax(), volume.values.shape))

@@ -1,0 +1,47 @@
+"""The Celery app: `celery --app workers.app worker`. `cbir-node serve` and `cbir-node worker` start it."""
+
+import logging
+from functools import cache
+
+from celery import signals
+
+from cbir_node import broker
+from cbir_node.errors import Unavailable
+from cbir_node.logs import configure_logging
+from cbir_node.services import work
+from cbir_node.services.node import Node
+from cbir_node.settings import load_settings
+
+log = logging.getLogger("cbir_node.worker")
+
+settings = load_settings()
+app = broker.celery_app(settings)
+signals.setup_logging.connect(lambda **_: configure_logging(settings.log_level), weak=False)
+
+
+@cache
+def node() -> Node:
+    """Made after the fork, because a database connection must not cross one."""
+    return Node(settings)
+
+
+def do_work() -> None:
+    """Run the most urgent job. Others may be woken meanwhile, and this worker again afterward."""
+    try:
+        if lease := work.claim(node()):
+            _ring_for_more()
+            work.run(node(), lease)
+            _ring_for_more()
+    except Unavailable as error:
+        log.warning("%s", error)
+
+
+def _ring_for_more() -> None:
+    try:
+        if work.has_work(node()):
+            broker.ring(app)
+    except Unavailable as error:  # the sweep rings again
+        log.warning("%s", error)
+
+
+app.task(do_work, name=broker.WORK_TASK)
