@@ -1,4 +1,4 @@
-"""A node as an administrator runs it, and the same services driven in-process with a clock that tests turn."""
+"""A node as an administrator runs it, and its services driven in-process with a clock that tests turn."""
 
 import json
 import os
@@ -24,7 +24,7 @@ COMMAND = str(Path(sys.executable).with_name("cbir-node"))
 
 
 class Site:
-    """A settings file in a folder. Keywords are dotted settings: `Site(folder, listener__quiet_seconds=1)`."""
+    """A settings file in a folder. Keywords are settings: `Site(folder, listener__quiet_seconds=1)`."""
 
     def __init__(self, folder, **settings):
         folder.mkdir(exist_ok=True, parents=True)

@@ -54,7 +54,9 @@ def structured_report(
     """Without the patient: highdicom sees only UIDs, so it cannot copy the wrong one."""
     modalities = sorted({stack.modality for stack in stacks.values()})
     title_code = title_code or ("126003" if "PT" in modalities else "126001")
-    root = hd.sr.ContainerContentItem(Code(title_code, "DCM", _TITLES[title_code]), template_id="1500")
+    root = hd.sr.ContainerContentItem(
+        Code(title_code, "DCM", _TITLES[title_code]), is_content_continuous=False, template_id="1500"
+    )
     root.ContentSequence = hd.sr.ContentSequence(
         [
             *hd.sr.LanguageOfContentItemAndDescendants(
@@ -146,6 +148,7 @@ def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack]) -> G
         )
     else:
         group = hd.sr.MeasurementsAndQualitativeEvaluations(tracking, measurements=measurements)
+    group[0].ContinuityOfContent = "SEPARATE"
     group[0].ContentSequence.extend(
         [_text(_private(name, name), value) for name, value in finding.attributes.items() if value]
     )
