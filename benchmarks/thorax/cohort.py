@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.thorax.real_chests import LANDMARKS, real_chest
-from cbir_node.phantoms.chest import Chest
 from cbir_node.phantoms.chest_drawing import draw_chest
 from cbir_node.phantoms.chest_lesions import PATTERNS, Pattern
-from cbir_node.phantoms.chest_study import ChestStudy, implant, scan
+from cbir_node.phantoms.chest_study import ChestStudy, simulate
 
 FITTING, DEVELOPMENT, TEST = 1, 2, 3
 """Seeds. The shipped models are fitted on the first, and the rules were worked out on the second."""
@@ -47,13 +46,8 @@ class Entry:
 
     def make(self) -> ChestStudy:
         rng = np.random.default_rng([self.seed, self.number])
-        return scan(
-            implant(self._chest(rng), self.pattern, rng),
-            np.random.default_rng([self.seed, self.number, 1 + self.visit]),
-        )
-
-    def _chest(self, rng: np.random.Generator) -> Chest:
-        return real_chest(self.real) if self.real else draw_chest(rng, 2.5)
+        chest = real_chest(self.real) if self.real else draw_chest(rng, 2.5)
+        return simulate(chest, self.pattern, rng, visit=self.visit)
 
 
 def cohort(seed: int, *, per_pattern: int, normals: int, real_normals: int | None = None) -> list[Entry]:

@@ -5,6 +5,7 @@ python -m benchmarks.thorax.fit
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,6 @@ from cbir_node.analyses.thorax.anatomy import Zone
 from cbir_node.analyses.thorax.description import describe
 from cbir_node.analyses.thorax.detection import DETECTOR, TUMOR, abnormal_foci, detect, kind_features
 from cbir_node.analyses.thorax.findings import finding, outline
-from cbir_node.analyses.thorax.places import locate
 from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
 from cbir_node.analyses.thorax.scene import Scene, compose
 from cbir_node.analyses.thorax.training import Cases, with_topics
@@ -53,9 +53,7 @@ def see(entry: Entry) -> Seen:
 
 
 def fitting_cohort() -> list[Entry]:
-    """Eight patients for each pattern. Half of them are scanned twice."""
-    entries = cohort(FITTING, per_pattern=8, normals=0)
-    return entries + [entry.again() for entry in entries[: len(entries) // 2]]
+    return cohort(FITTING, per_pattern=6, normals=0)
 
 
 def region_samples(seen: Seen, regions: Regions) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -97,13 +95,14 @@ def fit_detector(studies: Sequence[Seen]) -> Model:
     samples = [region_samples(*pair) for pair in zip(studies, regions, strict=True)]
     # As in the paper, a spurious ROI costs less than a missed one. Later rules remove it.
     svm = fit_svm(
-        [r.features[rows] for r, (rows, _) in zip(regions, samples, strict=True)], [c for _, c in samples], 20
+        [r.features[rows] for r, (rows, _) in zip(regions, samples, strict=True)], [c for _, c in samples], 40
     )
     features, is_tumor = [], []
     for seen, found in zip(studies, regions, strict=True):
         foci = abnormal_foci(seen.scene, found.classify(svm))
+        rows = kind_features(seen.scene, foci)
         for row, lesion in assign([focus.center_mm for focus in foci], seen.lesions).items():
-            features.append(kind_features(foci[row], locate(seen.scene, foci[row])))
+            features.append(rows[row])
             is_tumor.append(seen.lesions[lesion].kind == TUMOR)
     kinds = LogisticRegression(C=10, fit_intercept=False).fit(features, is_tumor).coef_[0]
     return Model(
@@ -137,11 +136,14 @@ def fit_model(examples: Sequence[Example]) -> Model:
 
 
 def main() -> None:
-    studies = [see(entry) for entry in track(fitting_cohort(), "Simulating")]
-    detector = fit_detector([seen for seen in studies if seen.entry.visit == 0])
+    entries = fitting_cohort()
+    studies = [see(entry) for entry in track(entries, "Simulating")]
+    detector = fit_detector(studies)
     detector.save(DETECTOR)
-    examples = [found for seen in track(studies, "Describing") if (found := example(seen, detector))]
-    fit_model(examples).save(MODEL)
+    again = (
+        see(entry.again()) for entry in track(entries[: len(entries) // 2], "Scanning half of them again")
+    )
+    fit_model([found for seen in chain(studies, again) if (found := example(seen, detector))]).save(MODEL)
 
 
 if __name__ == "__main__":

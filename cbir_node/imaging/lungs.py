@@ -149,11 +149,14 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     """The index at which the trachea, followed downward, has spread into two bronchi."""
     apex = masks.bounding_box(aerated)[0].stop - 1
     nearest, farthest = (round(mm / STEP_MM) for mm in _APEX_TO_CARINA_MM)
+    areas = airways.sum(axis=(1, 2))
+    usual = np.median(areas[max(apex - nearest, 0) : apex + 1])
     for z in range(apex - nearest, max(apex - farthest, 0), -1):
-        rows, columns = np.nonzero(airways[z])
-        # In thick slices the bronchi are too faint to follow, and the trachea just ends.
-        if len(columns) and (np.ptp(columns) * STEP_MM >= 30 or not airways[z - 1].any()):
-            return np.array([z, rows.mean(), (columns.min() + columns.max()) / 2])
+        columns = np.nonzero(airways[z])[1]
+        # Where a bronchus is blocked, or too faint in thick slices, the trachea narrows or ends instead.
+        has_ended = areas[max(z - 6, 0) : z].max() < 0.6 * usual
+        if len(columns) and (np.ptp(columns) * STEP_MM >= 30 or has_ended):
+            return np.array([z, *np.argwhere(airways[z : z + 4]).mean(axis=0)[1:]])
     return None
 
 

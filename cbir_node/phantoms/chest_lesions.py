@@ -61,7 +61,9 @@ def _tumor(chest: Chest, pattern: Pattern, radius_mm: float, rng: np.random.Gene
     lung = chest.parts == (Part.LEFT_LUNG if pattern.side == "left" else Part.RIGHT_LUNG)
     if pattern.site == "hilum":
         center = (
-            chest.landmarks.hilum(pattern.side) + rng.uniform(-4, 4, 3) + (outward * 0.6 * radius_mm, 0, 0)
+            chest.landmarks.hilum(pattern.side)
+            + rng.uniform(-4, 4, 3)
+            + (outward * rng.uniform(0.1, 0.7) * radius_mm, 0, 0)
         )
     else:
         centers = _room(chest, pattern, radius_mm, lung[::2, ::2, ::2])
@@ -84,6 +86,12 @@ def _room(chest: Chest, pattern: Pattern, radius_mm: float, lung: masks.Mask) ->
             fits &= clearance.values > 1.1 * radius_mm + 12
     centers = clearance.grid.to_patient(np.argwhere(fits))
     return centers[np.linalg.norm(centers - chest.landmarks.hilum(pattern.side), axis=1) > radius_mm + 30]
+
+
+def _sparing_airways(chest: Chest, shape: Shape) -> Shape:
+    in_lung = np.isin(chest.parts[shape.box], (Part.RIGHT_LUNG, Part.LEFT_LUNG))
+    spared = Shape(shape.box, shape.share * (in_lung | (chest.ct.values[shape.box] > -850)))
+    return spared if spared.share.sum() > 0.5 * shape.share.sum() else shape
 
 
 def _stations(chest: Chest, side: str) -> dict[str, Points]:
@@ -115,7 +123,7 @@ def _nodes(chest: Chest, pattern: Pattern, tumor: Placed, rng: np.random.Generat
                 np.linalg.norm(center - other.center_mm) > 1.1 * (radius_mm + other.radius_mm) + _NODE_GAP_MM
                 for other in placed
             ):
-                shape = lump(chest.ct.grid, center, radius_mm, rng)
+                shape = _sparing_airways(chest, lump(chest.ct.grid, center, radius_mm, rng))
                 placed.append(Placed("node", name, center, radius_mm, shape))
                 break
         if len(placed) == 1:

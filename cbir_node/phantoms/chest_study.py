@@ -15,7 +15,21 @@ from cbir_node.phantoms.chest_lesions import Pattern, Placed, place_lesions
 from cbir_node.phantoms.chest_uptake import normal_uptake
 from cbir_node.phantoms.shapes import Field, offsets, ripple
 
-_NOMINAL_FWHM_MM = 7.0
+
+@dataclass(frozen=True, slots=True)
+class Scanner:
+    ct_mm: tuple[float, float, float]
+    pet_mm: tuple[float, float, float]
+    """Both are voxel sizes, (z, y, x)."""
+    fwhm_mm: float
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator, *, coarse: bool) -> "Scanner":
+        ct_pixel, ct_slice = (
+            (3.0, 4.0) if coarse else (rng.uniform(1.4, 2.2), rng.choice([2.5, 3.27, 3.75, 5]))
+        )
+        pixel, step = rng.uniform(4 if coarse else 2.7, 5.4), rng.uniform(3.5 if coarse else 2, 5)
+        return cls((ct_slice, ct_pixel, ct_pixel), (step, pixel, pixel), rng.uniform(5, 9))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,7 +40,7 @@ class Lesion:
     """A tumor's site, or a node's station."""
     diameter_mm: float
     suv_max: float
-    """As a scanner of 7 mm resolution would read it without noise."""
+    """As the scanner of the first visit would read it without noise."""
     mask: Volume
     """Where it lies on the CT. On the PET it may lie up to 10 mm higher or lower."""
 
@@ -57,11 +71,19 @@ def chest_study(seed: int, pattern: Pattern | None, *, coarse: bool = False, vis
     Another `visit` is the same patient and disease on another scanner. A coarse study is quick to make.
     """
     rng = np.random.default_rng([seed, 0])
-    patient = implant(draw_chest(rng, 3.5 if coarse else 2.5), pattern, rng)
-    return scan(patient, np.random.default_rng([seed, 1, visit]), coarse=coarse)
+    return simulate(draw_chest(rng, 3.5 if coarse else 2.5), pattern, rng, coarse=coarse, visit=visit)
 
 
-def implant(chest: Chest, pattern: Pattern | None, rng: np.random.Generator) -> ChestStudy:
+def simulate(
+    chest: Chest, pattern: Pattern | None, rng: np.random.Generator, *, coarse: bool = False, visit: int = 0
+) -> ChestStudy:
+    """Any chest, with disease and normal uptake, scanned."""
+    visits = rng.spawn(visit + 1)
+    scanners = [Scanner.drawn(each, coarse=coarse) for each in visits]
+    return _scan(_implant(chest, pattern, scanners[0], rng), scanners[visit], visits[visit])
+
+
+def _implant(chest: Chest, pattern: Pattern | None, scanner: Scanner, rng: np.random.Generator) -> ChestStudy:
     """The patient as a perfect scanner would see them: on the chest's grid, without blur or noise."""
     blood_suv = rng.uniform(1.2, 2.4)
     uptake, decoys = normal_uptake(chest, rng)
@@ -74,11 +96,14 @@ def implant(chest: Chest, pattern: Pattern | None, rng: np.random.Generator) -> 
             low = low if placed.place == "lung" else max(low, 1.8 * blood_suv)
         else:
             low, high = max(2.5, 2 * blood_suv), 2 * placed.radius_mm
-        lesions.append(_grow(ct, pet, placed, float(np.exp(rng.uniform(np.log(low), np.log(high)))), rng))
+        suv_max = float(np.exp(rng.uniform(np.log(low), np.log(high))))
+        lesions.append(_grow(ct, pet, placed, suv_max, scanner, rng))
     return ChestStudy(ct, pet, pattern, tuple(lesions), decoys)
 
 
-def _grow(ct: Volume, pet: Volume, placed: Placed, suv_max: float, rng: np.random.Generator) -> Lesion:
+def _grow(
+    ct: Volume, pet: Volume, placed: Placed, suv_max: float, scanner: Scanner, rng: np.random.Generator
+) -> Lesion:
     grid, shape = ct.grid, placed.shape
     texture = 1 + rng.uniform(0.1, 0.35) * ripple(grid, shape.box, max(1.5 * placed.radius_mm, 20), rng)
     hu = np.full_like(texture, rng.uniform(25, 55))
@@ -88,7 +113,8 @@ def _grow(ct: Volume, pet: Volume, placed: Placed, suv_max: float, rng: np.rando
         texture[necrotic] *= 0.12
         hu[necrotic] = rng.choice([15, 15, -900])
     shape.paint(ct.values, hu)
-    sigma = _NOMINAL_FWHM_MM / FWHM_PER_SIGMA / grid.spacing_mm
+    sampling_mm2 = np.square(scanner.pet_mm) / 12 + grid.spacing_mm**2 / 6
+    sigma = np.sqrt((scanner.fwhm_mm / FWHM_PER_SIGMA) ** 2 + sampling_mm2) / grid.spacing_mm
     own = gaussian(np.pad(shape.share * texture, 3), sigma)[3:-3, 3:-3, 3:-3]
     around = gaussian(pet.values[shape.box] * (1 - shape.share), sigma)
     hottest = own.argmax()
@@ -97,22 +123,20 @@ def _grow(ct: Volume, pet: Volume, placed: Placed, suv_max: float, rng: np.rando
     return Lesion(placed.kind, placed.place, 2 * placed.radius_mm, suv_max, mask)
 
 
-def scan(patient: ChestStudy, rng: np.random.Generator, *, coarse: bool = False) -> ChestStudy:
-    """One visit: a position on the couch, a breath, two grids, a blur and noise, all drawn at random."""
+def _scan(patient: ChestStudy, scanner: Scanner, rng: np.random.Generator) -> ChestStudy:
+    """One visit, with a position on the couch, a breath and noise of its own."""
     pose = np.eye(4)
     pose[:3, :3] = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * (2, 3, 5), degrees=True).as_matrix()
     pose[:3, 3] = rng.uniform(-1, 1, 3) * (25, 40, 400)
     low_mm, high_mm = patient.ct.grid.bounds_mm + pose[:3, 3] + [(0, 0, 6), (0, 0, -6)]
     posed = replace(patient, pet=_breathed(patient.pet, rng)).moved(pose)
 
-    pixel_mm, slice_mm = (3.0, 4.0) if coarse else (rng.uniform(1.4, 2.2), rng.choice([2.5, 3.27, 3.75, 5]))
-    ct = resample(posed.ct, Grid.covering(low_mm, high_mm, (slice_mm, pixel_mm, pixel_mm)), outside=AIR_HU)
+    ct = resample(posed.ct, Grid.covering(low_mm, high_mm, scanner.ct_mm), outside=AIR_HU)
     hu = np.round(ct.values + rng.uniform(6, 22) * rng.standard_normal(ct.values.shape, dtype=np.float32))
 
-    pixel_mm, slice_mm = rng.uniform(4 if coarse else 2.7, 5.4), rng.uniform(3.5 if coarse else 2, 5)
-    margin_mm = np.array([rng.uniform(5, 20), rng.uniform(5, 20), -slice_mm])
-    grid = Grid.covering(low_mm - margin_mm, high_mm + margin_mm, (slice_mm, pixel_mm, pixel_mm))
-    pet = resample(smoothed(posed.pet, rng.uniform(5, 9) / FWHM_PER_SIGMA), grid)
+    margin_mm = np.array([rng.uniform(5, 20), rng.uniform(5, 20), -scanner.pet_mm[0]])
+    grid = Grid.covering(low_mm - margin_mm, high_mm + margin_mm, scanner.pet_mm)
+    pet = resample(smoothed(posed.pet, scanner.fwhm_mm / FWHM_PER_SIGMA), grid)
     suv = _noisy(pet, rng)
     return replace(posed, ct=ct.with_values(np.maximum(hu, -1024)), pet=pet.with_values(suv))
 

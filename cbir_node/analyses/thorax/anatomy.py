@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ class Zone(IntEnum):
     INLET = 6
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Anatomy:
     """Arrays lie on the grid of `ct`: axial, with cubic voxels of `STEP_MM`."""
 
@@ -55,6 +56,17 @@ class Anatomy:
     def from_airway(self, point_mm: Point) -> Point:
         """A point from the airway in its slice, with its height above the carina."""
         return point_mm - np.append(self.airway_mm[self.slice_of(point_mm)], self.carina_mm[2])
+
+    @cached_property
+    def heart_side(self) -> float:
+        """The sign of x on the side to which the heart points."""
+        level = self.slice_of(self.carina_mm - (0, 0, 65))
+        columns = np.nonzero(self.zones[max(level - 4, 0) : level + 5] == Zone.HEART)[2]
+        return (
+            float(np.sign(self.ct.grid.to_patient((0, 0, columns.mean()))[0] - self.bounds_mm[:, 0].mean()))
+            if len(columns)
+            else 1.0
+        )
 
     def slice_of(self, point_mm: Point) -> int:
         return int(np.clip(np.round(self.ct.grid.to_index(point_mm)[0]), 0, len(self.zones) - 1))
@@ -153,7 +165,7 @@ def _draw_zones(anatomy: Anatomy, aerated: NDArray[np.uint8]) -> None:
     in_neck = (np.abs(across) < 75) & (np.abs(behind) < 36) & ~beyond_lung
     zones[in_neck & (z > anatomy.apex_mm - 36) & (z < anatomy.apex_mm + _INLET_MM)] = Zone.INLET
     zones[anatomy.sides > 0] = Zone.DENT
-    zones[medial & (zones != Zone.INLET)] = Zone.MEDIASTINUM
+    zones[medial] = Zone.MEDIASTINUM
     zones[medial & (height < -36) & (behind < -6) | medial & (height < -20) & (behind < -28)] = Zone.HEART
     left, right = (_dome_mm(anatomy, aerated == side, across, z) for side in (LEFT, RIGHT))
     domes = np.where(across > 0, min(left, right + 40), min(right, left + 40))

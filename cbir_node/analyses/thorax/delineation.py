@@ -17,8 +17,8 @@ RULE = (
 _SHARE, _HOT = 0.15, 0.7
 _BACKGROUND_MM = 9.0, 18.0
 """From the half-maximum outline. Nearer than that, the lesion's own blur would count."""
-_BACKGROUND_PERCENTILE = 75
-"""A lesion on the chest wall has to stand out from the wall, not from the lung."""
+_BACKGROUND_PERCENTILE = 90
+"""A lesion on the chest wall has to stand out from the wall and its noise, not from the lung."""
 _PEAK_RADIUS_MM = 6.2
 
 
@@ -40,6 +40,7 @@ def delineate(pet: Volume, seeds: NDArray[np.intp], allowed: Mask | None = None)
         masks.filled_in_slices(above(hottest / 2)), pet.grid.spacing_mm, _BACKGROUND_MM[1]
     )
     shell = values[(distance_mm > _BACKGROUND_MM[0]) & (distance_mm <= _BACKGROUND_MM[1])]
+    shell = shell[shell < hottest]  # without a hotter neighbor
     background = float(np.percentile(shell, _BACKGROUND_PERCENTILE)) if len(shell) else 0.0
     mask = above(min(background + _SHARE * level, _HOT * hottest))
     return pet.with_values(mask).cropped(masks.bounding_box(mask, 1))

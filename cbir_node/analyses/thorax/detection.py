@@ -1,5 +1,6 @@
 """From a scene to its tumors and nodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,20 +10,26 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from cbir_node.analyses.thorax.anatomy import Zone
-from cbir_node.analyses.thorax.foci import Focus, find_foci, joined
-from cbir_node.analyses.thorax.normal_uptake import normal_cause
+from cbir_node.analyses.thorax.foci import Focus, find_foci, joined, parts
+from cbir_node.analyses.thorax.normal_uptake import BROWN_FAT, HEART, NOISE, is_pulmonary, normal_cause
 from cbir_node.analyses.thorax.places import Place, locate
 from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
 from cbir_node.analyses.thorax.scene import Scene
+from cbir_node.imaging import masks
 from cbir_node.imaging.lungs import STEP_MM
+from cbir_node.imaging.masks import Mask
 from cbir_node.retrieval.model import Model
 
 DETECTOR = Path(__file__).with_name("detector")
 TUMOR, NODE = "tumor", "node"
 
-_FIRST_TUMOR_ODDS, _FURTHER_TUMOR_ODDS = -2.0, 1.5
+_FIRST_TUMOR_ODDS, _FURTHER_TUMOR_ODDS = -2.6, 1.5
 """In logits. A chest with lesions usually has one tumor, and seldom two."""
 _LOBE_GAP_MM = 12.0
+_MASS_MM = 34.0
+"""In a lung, anything larger is a tumor, as is the mass that fills a hilum."""
+_LARGEST_NODE_MM = 27.0
+"""A larger node is a node still, unless it is continuous with a tumor."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,51 +69,98 @@ def detect(scene: Scene, detector: Model) -> Detection:
 
 
 def abnormal_foci(scene: Scene, tissues: NDArray[np.uint8]) -> list[Focus]:
-    return [focus for focus in find_foci(scene, tissues == Tissue.ROI) if not normal_cause(scene, focus)]
+    """The hottest first. Normal uptake gets a second look, since a lesion may lie right beside it."""
+    rois, foci = masks.dilated(tissues == Tissue.ROI, STEP_MM, STEP_MM), []
+    for focus in find_foci(scene, rois):
+        cause = normal_cause(scene, focus)
+        if cause is None:
+            foci.append(focus)
+        elif cause != NOISE and focus.uptake > 1.7:
+            foci += _hidden_in(scene, rois, focus, cause)
+    return sorted(foci, key=lambda focus: -focus.uptake)
 
 
-def kind_features(focus: Focus, place: Place) -> NDArray[np.float64]:
-    """What tells a tumor from a node. The paper uses the first alone."""
-    return np.array(
-        [
-            focus.around[Zone.LUNG],
-            min(place.from_airway_mm[0], 70) / 30,
-            min(place.from_hilum_mm, 45) / 30,
-            np.log(focus.diameter_mm / 20),
-            max(-place.from_airway_mm[2] - 30, 0) / 30,
-            focus.inside[Zone.INLET],
-            1.0,
-        ]
-    )
+def _hidden_in(scene: Scene, rois: Mask, focus: Focus, cause: str) -> list[Focus]:
+    """Lesions behind a shallow valley; or with none, a mass on the heart or a node in brown fat, by the CT."""
+    found = [part for part in parts(scene, rois, focus) if not normal_cause(scene, part)]
+    if found or cause not in (HEART, BROWN_FAT):
+        return found
+    solid = (scene.hu > -10) & (scene.hu < 150) & (scene.anatomy.sides > 0 if cause == HEART else True)
+    # Deep in solid tissue, little of a neighbor's uptake spills in.
+    deep = parts(scene, rois, focus, masks.eroded(solid, STEP_MM, STEP_MM))
+    least = max(2.0, (0.35 if cause == HEART else 0.6) * focus.uptake)
+    return [
+        part
+        for part in deep
+        if part.uptake > least and part.diameter_mm > 7 and not normal_cause(scene, part)
+    ][:1]
 
 
-def _tumor_odds(scene: Scene, focus: Focus, detector: Model) -> float:
-    return float(kind_features(focus, locate(scene, focus)) @ detector.arrays["kinds"])
+def kind_features(scene: Scene, foci: Sequence[Focus]) -> NDArray[np.float64]:
+    """What tells a tumor from a node, a row for each focus of a study. The paper uses the first alone."""
+    greatest = max((len(focus.core) * focus.uptake for focus in foci), default=1)
+    rows = []
+    for focus in foci:
+        place = locate(scene, focus)
+        outward, _, height = place.from_airway_mm
+        rows.append(
+            [
+                focus.around[Zone.LUNG],
+                min(focus.around[Zone.MEDIASTINUM] + focus.around[Zone.HEART], 0.2) / 0.2,
+                focus.inside[Zone.INLET],
+                min(outward, 70) / 30,
+                min(place.from_hilum_mm, 45) / 30,
+                np.clip(-height - 30, 0, 40) / 30 * (focus.around[Zone.LUNG] > 0.25),
+                np.log(focus.diameter_mm / 20),
+                np.sqrt(len(focus.core) * focus.uptake / greatest),
+                1.0,
+            ]
+        )
+    return np.array(rows)
+
+
+def _tumor_odds(scene: Scene, foci: Sequence[Focus], detector: Model) -> list[float]:
+    return [float(row @ detector.arrays["kinds"]) for row in kind_features(scene, foci)]
 
 
 def _join_lobes(scene: Scene, foci: list[Focus], detector: Model) -> list[Focus]:
     """An uneven or necrotic tumor has several peaks. A node beside it stays apart, by its size and place."""
-    apart: list[Focus] = []
-    lobes: list[Focus] = []
-    for focus in foci:
-        if _tumor_odds(scene, focus, detector) < 0:
-            apart.append(focus)
-            continue
-        tree = KDTree(focus.core)
+    kept: list[tuple[Focus, bool]] = []
+    for focus, odds in zip(foci, _tumor_odds(scene, foci, detector), strict=True):
+        is_mass = odds > 0 or focus.diameter_mm > _LARGEST_NODE_MM
         is_bridged = focus.saddle > max(0.15 * focus.uptake, min(1.3, 0.6 * focus.uptake))
-        gaps_mm = [tree.query(other.core, distance_upper_bound=10)[0].min() * STEP_MM for other in lobes]
-        if is_bridged and min(gaps_mm, default=np.inf) <= _LOBE_GAP_MM:
+        is_fused = focus.saddle > max(0.3 * focus.uptake, 4)
+        tree = KDTree(focus.core)
+        gaps_mm = [
+            tree.query(other.core, distance_upper_bound=10)[0].min() * STEP_MM
+            if (is_bridged and is_mass and mass) or (is_fused and (is_mass or mass))
+            else np.inf
+            for other, mass in kept
+        ]
+        if min(gaps_mm, default=np.inf) <= _LOBE_GAP_MM:
             nearest = int(np.argmin(gaps_mm))
-            lobes[nearest] = joined(scene, lobes[nearest], focus)
+            kept[nearest] = joined(scene, kept[nearest][0], focus), True
         else:
-            lobes.append(focus)
-    return lobes + apart
+            kept.append((focus, is_mass))
+    return [focus for focus, _ in kept]
 
 
 def _sort_out(scene: Scene, foci: list[Focus], detector: Model) -> tuple[Lesion, ...]:
-    odds = [_tumor_odds(scene, focus, detector) for focus in foci]
+    places = [locate(scene, focus) for focus in foci]
+    odds = [
+        own if _may_be_tumor(focus, place) else -np.inf
+        for own, focus, place in zip(_tumor_odds(scene, foci, detector), foci, places, strict=True)
+    ]
     lesions = []
-    for focus, own in zip(foci, odds, strict=True):
-        is_tumor = own > (_FIRST_TUMOR_ODDS if own == max(odds) else _FURTHER_TUMOR_ODDS)
-        lesions.append(Lesion(TUMOR if is_tumor else NODE, focus, locate(scene, focus)))
+    for focus, place, own in zip(foci, places, odds, strict=True):
+        is_mass = focus.diameter_mm > _MASS_MM and is_pulmonary(scene, focus)
+        is_tumor = is_mass or own > (_FIRST_TUMOR_ODDS if own == max(odds) else _FURTHER_TUMOR_ODDS)
+        lesions.append(Lesion(TUMOR if is_tumor else NODE, focus, place))
     return tuple(sorted(lesions, key=lambda lesion: (lesion.kind != TUMOR, -len(lesion.focus.core))))
+
+
+def _may_be_tumor(focus: Focus, place: Place) -> bool:
+    """It borders on lung, or lies where a collapsed lobe would."""
+    return bool(
+        focus.around[Zone.LUNG] > 0.22 or (place.from_airway_mm[0] > 35 and focus.inside[Zone.INLET] < 0.5)
+    )

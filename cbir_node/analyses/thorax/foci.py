@@ -11,14 +11,14 @@ from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging import masks
 from cbir_node.imaging.lungs import STEP_MM
 from cbir_node.imaging.masks import Mask
-from cbir_node.imaging.peaks import find_hills
+from cbir_node.imaging.peaks import Hills, find_hills
 from cbir_node.imaging.volume import Box
 
 Voxels = NDArray[np.intp]
 """Indices into the scene's grid, (n, 3)."""
 
 _FLOOR = 0.6
-_VALLEY_SHARE = 0.5
+_VALLEY_SHARE, _SHALLOW_SHARE = 0.5, 0.2
 _VALLEY_IN_NOISE = 2.0
 _CORE_SHARE = 1 / 3
 _SHELL_MM = 2.0, 7.0
@@ -57,21 +57,38 @@ class Focus:
 
 def find_foci(scene: Scene, rois: Mask) -> list[Focus]:
     """The hottest first."""
-    depth = max(_VALLEY_IN_NOISE * scene.noise, 0.2)
-    hills = find_hills(scene.uptake, _FLOOR, depth=depth, share=_VALLEY_SHARE, base=1.0)
+    everything = (slice(0, None), slice(0, None), slice(0, None))
+    return _foci(scene, rois, everything, _hills(scene, scene.uptake, _VALLEY_SHARE))
+
+
+def parts(scene: Scene, rois: Mask, focus: Focus, where: Mask | None = None) -> list[Focus]:
+    """The foci within a focus: in one kind of tissue, or else between its shallower valleys."""
+    box, owned = as_mask(scene, focus.territory, 0)
+    hills = _hills(
+        scene, scene.uptake[box] * (owned if where is None else owned & where[box]), _SHALLOW_SHARE
+    )
+    return _foci(scene, rois, box, hills) if len(hills.peaks) > (where is None) else []
+
+
+def _hills(scene: Scene, uptake: NDArray[np.float32], share: float) -> Hills:
+    return find_hills(uptake, _FLOOR, depth=max(_VALLEY_IN_NOISE * scene.noise, 0.2), share=share, base=1.0)
+
+
+def _foci(scene: Scene, rois: Mask, within: Box, hills: Hills) -> list[Focus]:
     boxes = ndimage.find_objects(hills.labels)
     foci = []
-    for index in np.flatnonzero(rois[tuple(hills.peaks.T)]):
-        box, peak, saddle = boxes[index], hills.peaks[index], float(hills.saddles[index])
-        uptake, owned = float(scene.uptake[tuple(peak)]), hills.labels[box] == index + 1
+    for index in np.flatnonzero(rois[within][tuple(hills.peaks.T)]):
+        box, saddle = boxes[index], float(hills.saddles[index])
+        values, owned = scene.uptake[within][box], hills.labels[box] == index + 1
+        start, peak = _start(within) + _start(box), hills.peaks[index] - _start(box)
         background = min(saddle, 1.0)
-        level = max(background + _CORE_SHARE * (uptake - background), min(saddle, 1.5))
-        # The lobes of one tumor may be joined only below that level.
-        labels, _ = masks.pieces(owned & (scene.uptake[box] >= min(level, max(0.6 * level, 4.0))))
-        core = masks.filled_in_slices(
-            (labels == labels[tuple(peak - _start(box))]) & (scene.uptake[box] >= level)
+        level = max(background + _CORE_SHARE * (float(values[tuple(peak)]) - background), min(saddle, 1.5))
+        # The lobes of a hot tumor may be joined only below that level.
+        labels, _ = masks.pieces(owned & (values >= min(level, max(0.6 * level, 4.0))))
+        hot = masks.filled_in_slices((labels == labels[tuple(peak)]) & (values >= level))
+        foci.append(
+            _focus(scene, start + peak[None], saddle, start + np.argwhere(owned), start + np.argwhere(hot))
         )
-        foci.append(_focus(scene, peak[None], saddle, _voxels(owned, box), _voxels(core, box)))
     return foci
 
 

@@ -7,9 +7,13 @@ from cbir_node.analyses.thorax.foci import Focus, as_mask
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging.lungs import STEP_MM
 
-_LEAST_IN_LUNG = 0.85
-_LEAST_ELSEWHERE = 1.45
-"""Both are multiples of the blood pool. Aerated lung has about a third of it."""
+NOISE, BROWN_FAT, HEART = "noise", "brown fat", "heart"
+
+_LEAST_IN_LUNG, _LEAST_ELSEWHERE = 0.8, 1.35
+"""In multiples of the blood pool, like all uptake here. Aerated lung has about a third."""
+_MILD = 2.2
+"""The liver and resting marrow stay below this."""
+_ABOVE_EXPECTED, _ABOVE_NOISE = 1.2, 3.0
 _BONE_HU, _FAT_HU, _AERATED_HU = 120.0, -35.0, -600.0
 _MOST_IN_COLUMNS, _MOST_SUV_IN_COLUMNS = 3.2, 4.5
 """Marrow and an inflamed esophagus stay below this multiple of the blood pool, or below this SUV."""
@@ -17,9 +21,16 @@ _MOST_IN_COLUMNS, _MOST_SUV_IN_COLUMNS = 3.2, 4.5
 
 def is_pulmonary(scene: Scene, focus: Focus) -> bool:
     """In a lung, in a dent of one, or a bulky mass with much lung around it."""
-    in_lung = np.mean(scene.anatomy.sides[tuple(focus.core.T)] > 0)
-    is_bulky = focus.thickness_mm >= 24 and focus.thickness_mm > 0.6 * min(focus.diameter_mm, 60)
-    return bool(in_lung >= 0.5 or (is_bulky and focus.around[Zone.LUNG] >= 0.3))
+    anatomy, lung_around = scene.anatomy, focus.around[Zone.LUNG]
+    in_lung = np.mean(anatomy.sides[tuple(focus.core.T)] > 0)
+    if in_lung >= 0.5:
+        return True
+    across, behind, height = anatomy.from_airway(focus.center_mm)
+    is_bulky = focus.thickness_mm >= max(21, 0.45 * min(focus.diameter_mm, 60))
+    at_ventricle = across * anatomy.heart_side > 0 and behind < -20 and height < -40
+    if at_ventricle or focus.inside[Zone.ABDOMEN] > 0.3:
+        return bool(is_bulky and lung_around >= 0.56 and focus.uptake > _MILD)
+    return bool((is_bulky and lung_around >= 0.3) or (in_lung >= 0.3 and lung_around >= 0.38))
 
 
 def normal_cause(scene: Scene, focus: Focus) -> str | None:
@@ -27,11 +38,13 @@ def normal_cause(scene: Scene, focus: Focus) -> str | None:
     hu = scene.hu[tuple(focus.core.T)]
     pulmonary = is_pulmonary(scene, focus)
     if _is_faint(scene, focus):
-        return "noise"
+        return NOISE
     if np.percentile(hu, 95) < _AERATED_HU:
         return "no counterpart on the CT"
     if _is_brown_fat(scene, focus):
-        return "brown fat"
+        return BROWN_FAT
+    if focus.uptake < _MILD and focus.around[Zone.ABDOMEN] > 0.15 and focus.saddle > 0.65 * focus.uptake:
+        return "liver dome"
     if not pulmonary and (organ := _organ(scene, focus)):
         return organ
     if focus.inside[Zone.LUNG] < 0.5 and _is_column(scene, focus):
@@ -40,30 +53,39 @@ def normal_cause(scene: Scene, focus: Focus) -> str | None:
 
 
 def _is_faint(scene: Scene, focus: Focus) -> bool:
-    lung = focus.around[Zone.LUNG]
-    least = np.interp(lung, [0.3, 0.8], [max(_LEAST_ELSEWHERE, 1 + 4 * scene.noise), _LEAST_IN_LUNG])
-    return bool(focus.uptake < least or focus.uptake - focus.saddle < 0.2 * focus.uptake)
+    """A small nodule reads low, but so would the blood that it might be taken for."""
+    breath = (focus.core[0] - focus.hot[0]) * np.array([[0], [1]])
+    peaks = np.clip(focus.peaks[0] + breath, 0, np.array(scene.hu.shape) - 1)
+    expected = float(scene.expected[tuple(peaks.T)].max())
+    least = _LEAST_IN_LUNG if focus.around[Zone.LUNG] > 0.62 else _LEAST_ELSEWHERE
+    spread = _ABOVE_NOISE * scene.noise * np.sqrt(expected)
+    if focus.uptake < max(_ABOVE_EXPECTED * expected + spread, least):
+        return True
+    return bool(focus.uptake - focus.saddle < max(0.2 * focus.uptake, spread) and focus.uptake < 4)
 
 
 def _is_brown_fat(scene: Scene, focus: Focus) -> bool:
     """A node is of soft tissue where it is hottest, however much fat lies around it."""
     if focus.center_mm[2] < scene.anatomy.carina_mm[2] - 20 or focus.inside[Zone.LUNG] > 0.3:
         return False
-    near = np.linalg.norm(focus.core - focus.core.mean(axis=0), axis=1) * STEP_MM <= max(
-        0.3 * focus.diameter_mm, 4
-    )
-    hu = scene.hu[tuple((focus.core[near] if near.any() else focus.core).T)]
-    return bool(np.mean((hu < _FAT_HU) & (hu > -200)) > 0.6)
+    hottest = scene.uptake[tuple(focus.hot.T)] >= 0.75 * focus.uptake
+    if scene.has_brown_fat and focus.inside[Zone.INLET] + focus.inside[Zone.WALL] > 0.5:
+        fat = np.mean(scene.hu[tuple(focus.hot[hottest].T)] < _FAT_HU)
+        return bool(fat > 0.3 or focus.uptake < 1.7 or (fat > 0.05 and focus.uptake < _MILD))
+    hu = scene.hu[tuple(focus.core[hottest].T)]
+    return bool(hu.max() < _FAT_HU and np.median(hu) > -150)
 
 
 def _organ(scene: Scene, focus: Focus) -> str | None:
     anatomy, inside = scene.anatomy, focus.inside
-    if inside[Zone.HEART] + inside[Zone.ABDOMEN] > 0.5 * (1 - inside[Zone.LUNG]):
-        return "heart" if inside[Zone.HEART] > inside[Zone.ABDOMEN] else "abdomen"
-    if np.median(scene.hu[tuple(focus.core.T)]) > _BONE_HU and not _is_before_spine(scene, focus):
+    below = inside[Zone.HEART] + inside[Zone.ABDOMEN]
+    if below > 0.25 and below + inside[Zone.WALL] > 0.5 * (1 - inside[Zone.LUNG]):
+        return HEART if inside[Zone.HEART] > inside[Zone.ABDOMEN] else "abdomen"
+    if np.median(scene.hu[tuple(focus.core.T)]) > _BONE_HU and _may_be_bone(scene, focus):
         return "bone"
     across = anatomy.from_airway(focus.center_mm)[0]
-    in_cavity = abs(across) > 35 and np.mean(anatomy.cavity[tuple(focus.core.T)]) > 0.6
+    # A tumor in a collapsed lobe has no lung around it.
+    in_cavity = abs(across) > 35 and focus.uptake > 3 and np.mean(anatomy.cavity[tuple(focus.core.T)]) > 0.9
     if inside[Zone.WALL] > 0.5 and not in_cavity:
         return "chest wall"
     if focus.center_mm[2] > anatomy.apex_mm - 15 and _is_symmetric(scene, focus):
@@ -71,9 +93,12 @@ def _organ(scene: Scene, focus: Focus) -> str | None:
     return None
 
 
-def _is_before_spine(scene: Scene, focus: Focus) -> bool:
-    """Here, what is as dense as bone is a vessel full of contrast."""
-    return bool(focus.inside[Zone.MEDIASTINUM] > 0.5 and scene.anatomy.from_airway(focus.center_mm)[1] < 12)
+def _may_be_bone(scene: Scene, focus: Focus) -> bool:
+    """Beside the trachea, what is as dense as bone is a vessel full of contrast."""
+    across, behind, _ = scene.anatomy.from_airway(focus.center_mm)
+    in_mediastinum = focus.inside[Zone.MEDIASTINUM] > 0.5
+    in_neck = abs(across) < 48 and behind > -14 and focus.uptake > _MILD
+    return bool(behind > 12 or not (in_mediastinum or in_neck))
 
 
 def _is_symmetric(scene: Scene, focus: Focus) -> bool:
@@ -85,15 +110,14 @@ def _is_symmetric(scene: Scene, focus: Focus) -> bool:
 
 
 def _is_column(scene: Scene, focus: Focus) -> bool:
-    """Behind the airway near the midline, with uptake that goes on above or below it."""
+    """Mild uptake near the midline that is long and thin, or that goes on above or below."""
     across, behind, height = scene.anatomy.from_airway(focus.center_mm)
-    # The esophagus comes forward beside the trachea in the neck, and behind the heart.
-    is_behind = behind > np.interp(height, [-110, -30, 50, 90], [-35, 5, 5, 0])
-    if (
-        abs(across) > 26
-        or not is_behind
-        or focus.uptake > max(_MOST_IN_COLUMNS, _MOST_SUV_IN_COLUMNS / scene.blood_suv)
-    ):
+    if abs(across) > 36 or focus.uptake > max(_MOST_IN_COLUMNS, _MOST_SUV_IN_COLUMNS / scene.blood_suv):
+        return False
+    if np.ptp(focus.core[:, 0]) * STEP_MM > max(45, 3 * focus.thickness_mm):
+        return True
+    # The esophagus lies behind the airway, but comes forward in the neck and behind the heart.
+    if behind < np.interp(height, [-110, -30, 50, 90], [-35, 5, 5, 0]):
         return False
     box, _ = as_mask(scene, focus.peaks[:1], 9)
     profile = scene.uptake[:, box[1], box[2]].max(axis=(1, 2))

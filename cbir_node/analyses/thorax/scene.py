@@ -18,6 +18,8 @@ LEAST_LUNG_MM = 110.0
 """A scan of the head and neck, or of the abdomen, shows less of the lungs than this."""
 
 _SMOOTHING_MM = 2.0
+_RESOLUTION_MM = 4.0
+"""Both are a Gaussian's sigma. The second is that of a usual PET after the first."""
 _PLAUSIBLE_BLOOD_SUV = 0.3, 6.0
 _END_MM = 6.0
 
@@ -29,11 +31,14 @@ class Scene:
     """SUVbw on the scanner's own voxels, from which every figure is read."""
     uptake: NDArray[np.float32]
     """On the anatomy's grid, lightly smoothed, in multiples of the blood pool."""
+    expected: NDArray[np.float32]
+    """What `uptake` would be at most if all soft tissue were blood: low in lung, and beside it."""
     searched: Mask
     """The lungs, the mediastinum and the inlet, without the PET's noisy end slices."""
     blood_suv: float
     noise: float
     """The standard deviation of `uptake` in the blood pool."""
+    has_brown_fat: bool
     lung_share_seen: float
 
     @property
@@ -58,7 +63,23 @@ def compose(lungs: Lungs, pet: Volume) -> Scene:
     near_cavity = masks.dilated(anatomy.cavity, STEP_MM, 4 * STEP_MM)
     searched = (near_cavity | (zones == Zone.INLET)) & masks.eroded(covered, STEP_MM, _END_MM)
     share = np.count_nonzero(aerated & covered) / np.count_nonzero(aerated)
-    return Scene(anatomy, pet, suv / np.float32(blood_suv), searched, blood_suv, noise, share)
+    density = np.clip(1 + anatomy.ct.values / 1100, 0.25, 1) * np.where(
+        zones == Zone.INLET, np.float32(0.8), 1
+    )
+    expected = gaussian(density, _RESOLUTION_MM / STEP_MM)
+    uptake = suv / np.float32(blood_suv)
+    return Scene(
+        anatomy, pet, uptake, expected, searched, blood_suv, noise, _has_brown_fat(anatomy, uptake), share
+    )
+
+
+def _has_brown_fat(anatomy: Anatomy, uptake: NDArray[np.float32]) -> bool:
+    """Active brown fat is all but always on both sides of the neck."""
+    hu = anatomy.ct.values
+    hot = (anatomy.zones == Zone.INLET) & (hu < -35) & (hu > -180) & (uptake > 1.1)
+    points_mm = anatomy.ct.grid.to_patient(np.argwhere(hot))
+    across_mm = points_mm[:, 0] - anatomy.airway_mm[-1, 0]
+    return bool(min(np.sum(across_mm > 20), np.sum(across_mm < -20)) * STEP_MM**3 >= 100)
 
 
 def _blood_pool(anatomy: Anatomy, suv: NDArray[np.float32], covered: Mask) -> tuple[float, float]:
