@@ -39,7 +39,7 @@ class Index:
     def __init__(self, database: Database, analyses: Mapping[str, Analysis]) -> None:
         self._database = database
         self._analyses = analyses
-        self._models: dict[str, tuple[int | None, Model]] = {}
+        self._models: dict[str, tuple[str | None, Model]] = {}
         self._shelves: dict[Shelf, _Loaded] = {}
         self._lock = threading.Lock()
 
@@ -47,9 +47,9 @@ class Index:
         analysis = self._analyses[name]
         with self._database.reading() as session:
             row = models.live(session, name, analysis.feature_version)
-            row_id = row.id if row else None
-            if name not in self._models or self._models[name][0] != row_id:
-                self._models[name] = row_id, models.load(row) if row else analysis.shipped_model()
+            version = row.version if row else None
+            if name not in self._models or self._models[name][0] != version:
+                self._models[name] = version, models.load(row) if row else analysis.shipped_model()
         return self._models[name][1]
 
     def view(self, shelf: Shelf) -> View:

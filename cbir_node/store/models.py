@@ -42,9 +42,15 @@ def add(
         arrays=file.getvalue(),
     )
     session.add(row)
+    session.flush()
     return row
 
 
-def switch(session: Session, analysis: str, feature_version: int, chosen: ModelRow | None) -> None:
+def delete(session: Session, model_id: int) -> None:
+    if row := session.get(ModelRow, model_id):
+        session.delete(row)
+
+
+def switch(session: Session, analysis: str, feature_version: int, model_id: int | None) -> None:
     for row in history(session, analysis, feature_version):
-        row.is_live = row is chosen
+        row.is_live = row.id == model_id

@@ -30,6 +30,7 @@ class _Style:
 
 _TITLE = _Style(30, "#ffffff", bold=True)
 _WARNING = _Style(17, "#f0c060", space_before=4)
+_SIDE = _Style(17, "#f0c060", bold=True)
 _SECTION = _Style(20, "#7fd0ff", bold=True, space_before=20)
 _ITEM = _Style(17, "#ffffff", bold=True, space_before=10)
 _BODY = _Style(16, "#cccccc")
@@ -56,7 +57,7 @@ def page(content: ReportContent) -> NDArray[np.uint8]:
             tile = Image.fromarray(picture.rgb)
             tile = tile.resize((_TILE, round(_TILE * tile.height / tile.width)), Image.Resampling.LANCZOS)
             tiles.append((tile, left, row_top))
-            texts += [(left + 6, row_top + 4, "R", _WARNING), (left + _TILE - 16, row_top + 4, "L", _WARNING)]
+            texts += [(left + 6, row_top + 4, "R", _SIDE), (left + _TILE - 16, row_top + 4, "L", _SIDE)]
             ends.append(_flow(texts, [(picture.caption, _NOTE)], left, row_top + tile.height, _TILE))
         row_top = max(ends) + _GAP
 
@@ -68,7 +69,14 @@ def page(content: ReportContent) -> NDArray[np.uint8]:
         canvas.paste(tile, (left, tile_top))
     draw = ImageDraw.Draw(canvas)
     for left, line_top, line, style in texts:
-        draw.text((left, line_top), line, fill=style.color, font=_font(style))
+        draw.text(
+            (left, line_top),
+            line,
+            fill=style.color,
+            font=_font(style),
+            stroke_width=2 * (style is _SIDE),
+            stroke_fill="black",
+        )
     return np.asarray(canvas)
 
 
