@@ -1,0 +1,68 @@
+import csv
+
+import highdicom as hd
+import numpy as np
+import pytest
+from pydicom import uid
+from pydicom.sr.codedict import codes
+
+from cbir_node.dicom.folders import read_study
+from cbir_node.services.examine import examine
+from tests.support.studies import BRIGHT_MM, block, entries, write
+
+
+def test_real_segmentations_lie_on_their_nodules(real_data):
+    folder = real_data("chest-ct")
+    with (folder / "nodules.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if "0005" in next(iter(row.values()))]
+    marks = read_study(folder / "LIDC-IDRI-0005").load_marks()
+    centers_mm = np.array([[float(row[key]) for key in ("x_mm", "y_mm", "z_mm")] for row in rows])
+    distances = np.linalg.norm(np.array([mark.center_mm for mark in marks])[:, None] - centers_mm, axis=2)
+    assert len(marks) == 9 and distances.min(axis=1).max() < 2 and distances.min(axis=0).max() < 2
+
+
+def report_with(region, finding, images):
+    group = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        hd.sr.TrackingIdentifier(hd.UID(), "1"), referenced_region=region, finding_type=finding
+    )
+    context = hd.sr.ObservationContext()
+    content = hd.sr.MeasurementReport(context, codes.LN.CTUnspecifiedBodyRegion, [group])
+    return hd.sr.Comprehensive3DSR(images, content, hd.UID(), 5, hd.UID(), 1, manufacturer="Viewer")
+
+
+@pytest.mark.parametrize("in_3d", [False, True])
+def test_a_measurement_report_marks_nodules_and_nothing_else(in_3d, tmp_path):
+    images = block("CT")
+    source = hd.sr.SourceImageForRegion.from_source_image(images[4])
+    region = (
+        hd.sr.ImageRegion3D("POINT", np.array([BRIGHT_MM], float), images[0].FrameOfReferenceUID)
+        if in_3d
+        else hd.sr.ImageRegion("CIRCLE", np.array([[6.5, 5.5], [9.5, 5.5]]), source)
+    )
+    reports = [report_with(region, finding, images) for finding in (codes.SCT.Nodule, codes.SCT.Lung)]
+    (mark,) = read_study(write(tmp_path, images + reports)).load_marks()
+    assert mark.center_mm == pytest.approx(BRIGHT_MM) and mark.series_uid == reports[0].SeriesInstanceUID
+    assert mark.frame_of_reference_uid == images[0].FrameOfReferenceUID
+
+
+def test_other_segments_are_listed_as_not_used(tmp_path):
+    images = block("CT")
+    labels = np.zeros((12, 16, 20), np.uint8)
+    labels[3:6, 4:7, 5:8], labels[8:, 10:] = 1, 2
+    descriptions = [
+        hd.seg.SegmentDescription(number, "segment", codes.SCT.Tissue, code, "MANUAL")
+        for number, code in enumerate((codes.SCT.Nodule, codes.SCT.Lung), 1)
+    ]
+    segmentation = hd.seg.Segmentation(
+        images, labels, "BINARY", descriptions, hd.UID(), 5, hd.UID(), 1, *"ABCD"
+    )
+    assert segmentation.SOPClassUID == uid.SegmentationStorage
+    folder = write(tmp_path, [*images, segmentation])
+    (mark,) = read_study(folder).load_marks()
+    assert mark.center_mm == pytest.approx(
+        BRIGHT_MM
+    ) and mark.mask.values.sum() * mark.mask.grid.voxel_ml == pytest.approx(0.243)
+    records = examine(
+        [instance for entry in entries(folder) for instance in entry.instances], []
+    ).series_records
+    assert [record["unused_segments"] for record in records if record["modality"] == "SEG"] == [["Lung"]]
