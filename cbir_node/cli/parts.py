@@ -15,10 +15,11 @@ log = logging.getLogger("cbir_node")
 
 def listener(node: Node, stop: threading.Event) -> None:
     from cbir_node.dicom.listener import Listener
+    from cbir_node.services.library import ReportLibrary
     from cbir_node.services.receive import SpoolInbox
 
     own = node.settings.listener
-    server = Listener(own, node.settings.peers.values(), lambda: SpoolInbox(node.spool))
+    server = Listener(own, node.settings.peers.values(), lambda: SpoolInbox(node.spool), ReportLibrary(node))
     server.start()
     log.info("Listening as %s on %s port %d.", own.ae_title, own.host, own.port)
     stop.wait()

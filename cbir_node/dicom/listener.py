@@ -18,6 +18,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from cbir_node.dicom import sockets
 from cbir_node.dicom.instances import IMAGE_CLASSES, LAST_FILING_TAG, MANUFACTURER, PREAMBLE
 from cbir_node.dicom.pixels import TRANSFER_SYNTAXES
+from cbir_node.dicom.query_retrieve import Library, QueryRetrieve
 from cbir_node.dicom.tags import Tags, dataset_of
 from cbir_node.errors import Refused
 from cbir_node.settings import Listener as ListenerSettings
@@ -65,11 +66,17 @@ class Inbox(Protocol):
 
 class Listener:
     def __init__(
-        self, settings: ListenerSettings, peers: Iterable[Peer], open_inbox: Callable[[], Inbox]
+        self,
+        settings: ListenerSettings,
+        peers: Iterable[Peer],
+        open_inbox: Callable[[], Inbox],
+        library: Library | None = None,
     ) -> None:
+        """With a `library`, configured peers may also query and retrieve."""
         self._settings = settings
         self._peers = tuple(peers)
         self._open_inbox = open_inbox
+        self._query_retrieve = library and QueryRetrieve(settings.ae_title, self._peers, library)
         self._entity = AE(settings.ae_title)
         self._entity.add_supported_context(Verification)
         self._entity.maximum_associations = _MOST_ASSOCIATIONS
@@ -94,7 +101,8 @@ class Listener:
         association = event.assoc
         request = association.requestor.primitive
         assert request is not None
-        if not self._admits(request.calling_ae_title, association.requestor.address):
+        is_peer = self._is_peer(request.calling_ae_title, association.requestor.address)
+        if not is_peer and not is_loopback(self._settings.host):
             log.warning(
                 "Refused %r at %s, which is not a configured peer.",
                 request.calling_ae_title,
@@ -109,15 +117,15 @@ class Listener:
             build_context(Verification),
             *map(_context, proposed & STORAGE_CLASSES),
         ]
+        if is_peer and self._query_retrieve:
+            self._query_retrieve.offer(association)
         inbox = self._open_inbox()
         association.bind(evt.EVT_C_STORE, self._on_store, [inbox])
         association.bind(evt.EVT_DATA_SENT, lambda _: sockets.acknowledge_quickly(association))
         for ending in (evt.EVT_RELEASED, evt.EVT_ABORTED, evt.EVT_CONN_CLOSE):
             association.bind(ending, lambda _: inbox.close())
 
-    def _admits(self, ae_title: str, address: str) -> bool:
-        if is_loopback(self._settings.host):
-            return True
+    def _is_peer(self, ae_title: str, address: str) -> bool:
         return any(
             peer.ae_title == ae_title.strip() and address in _addresses(peer.host) for peer in self._peers
         )

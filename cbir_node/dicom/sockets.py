@@ -1,6 +1,7 @@
 """The one place that reaches under pynetdicom's public interface, to tune its sockets and threads."""
 
 import socket
+import time
 from contextlib import suppress
 
 from pynetdicom.association import Association
@@ -27,6 +28,16 @@ def keep_answers_for_the_asker(association: Association) -> None:
     """
     take = association.dimse.get_msg
     association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
+
+
+def drain(association: Association) -> None:
+    """pynetdicom reads nothing while it has something to send, so a stream of answers hides a cancel."""
+    while (
+        association.is_established
+        and association.dul.is_alive()
+        and association.dul.to_provider_queue.qsize()
+    ):
+        time.sleep(0.002)
 
 
 def _connection(association: Association) -> socket.socket | None:

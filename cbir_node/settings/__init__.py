@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from cbir_node.errors import Refused
 from cbir_node.settings.peers import Archive, Peer
 from cbir_node.settings.section import AeTitle, Port, Seconds, Section
-from cbir_node.settings.web import Web
+from cbir_node.settings.web import Web, Worklist
 
 CONFIG_VARIABLE = "CBIR_NODE_CONFIG"
 _PREFIX = "CBIR_NODE_"
@@ -105,6 +105,7 @@ class Settings(BaseSettings):
     labels: Labels = Labels()
     brain: Brain = Brain()
     archive: Archive = Archive()
+    worklist: Worklist = Worklist()
     storage: Storage = Storage()
     queue: Queue = Queue()
     database: Database = Database()
@@ -122,7 +123,10 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _names_known_peers(self) -> Self:
-        for key, name in (("reports.send_to", self.reports.send_to), ("archive.peer", self.archive.peer)):
+        if self.worklist.peer and not self.archive.peer:
+            raise ValueError("worklist.peer needs archive.peer, from which the earlier studies are fetched")
+        named = {"reports.send_to": self.reports.send_to, "archive.peer": self.archive.peer}
+        for key, name in (named | {"worklist.peer": self.worklist.peer}).items():
             if name is not None and name not in self.peers:
                 raise ValueError(f'{key} is "{name}", but there is no [peers.{name}] section')
         return self
