@@ -12,5 +12,9 @@ class NotEligible(Refused):
     """The images are not something that an analysis can use, or their values cannot be trusted."""
 
 
+class NotFound(Refused):
+    """The node has no such study or case."""
+
+
 class Unavailable(Exception):
     """Something outside the node is away. The same request may work later."""

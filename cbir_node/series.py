@@ -1,11 +1,14 @@
 """What `dicom/` hands to the analyses: plain facts about each series, and a way to load it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from cbir_node.imaging.volume import Grid, Volume
 
 FDG = "FDG"
+SAME_FINDING_MM = 4.0
+"""Between centers. It is tight, so that dismissing a speck never takes the mass beside it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +64,7 @@ class Mark:
     """A nodule, mass or lesion that a reader marked, in a segmentation or a structured report."""
 
     series_uid: str
-    """The SEG or SR series that holds the mark."""
+    """The SEG or SR series that holds the mark, or the CT on which a reader set it on the lookup page."""
     frame_of_reference_uid: str
     center_mm: tuple[float, float, float]
     mask: Volume | None
@@ -72,6 +75,11 @@ class StudyImages:
     series: tuple[Series, ...]
     """In order of their UIDs, so that the order of arrival never matters."""
     load_marks: Callable[[], tuple[Mark, ...]] = field(default=tuple)
+    dismissed_mm: tuple[tuple[float, float, float], ...] = ()
+    """The centers of findings that a reader has called false."""
+
+    def is_dismissed(self, center_mm: Iterable[float]) -> bool:
+        return any(math.dist(center_mm, point_mm) <= SAME_FINDING_MM for point_mm in self.dismissed_mm)
 
     def of(self, modality: str) -> list[Series]:
         return [series for series in self.series if series.modality == modality]

@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_node.analyses.closeups import Closeup
 from cbir_node.cases import Blocks, Case, Finding, KeyImage, Outcome
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
@@ -95,4 +96,16 @@ class Appraises(Protocol):
     """An analysis whose findings matter only where they differ from those of other patients."""
 
     def appraise(self, model: Model, case: Case, gallery: Gallery) -> Appraisal:
-        """The gallery leaves this patient out, and may be empty."""
+        """The gallery leaves this patient out, and may be empty. Key images need the case's working set."""
+
+
+@runtime_checkable
+class Shows(Protocol):
+    """An analysis whose cases a reader can scroll through. Of any other, the page shows the key images."""
+
+    @property
+    def corrections(self) -> tuple[str, ...]:
+        """`dismiss` if `analyze` heeds `StudyImages.dismissed_mm`, and `mark` if it takes points on a CT."""
+
+    def closeups(self, case: Case) -> Mapping[int, Closeup]:
+        """By index into the case's findings, as far as the working set holds them."""

@@ -55,7 +55,7 @@ def train(
         figures = (
             f"{result.measure} {result.new_figure or 0:.3f}, against {result.current_figure or 0:.3f} before"
         )
-        fitted = f" Model {result.version}: {figures}." if result.version else ""
+        fitted = f" Model {result.version}: {figures}." if result.measure else ""
         say(f"{result.analysis}: {result.cases} cases, {result.labelled} labelled.{fitted} {result.verdict}")
 
 

@@ -11,7 +11,7 @@ from cbir_node.services.pairing import pair_up
 from cbir_node.services.reporting import draft_report, file_report
 from cbir_node.services.retention import purge_expired
 from cbir_node.services.states import settle_state
-from cbir_node.store import jobs, studies
+from cbir_node.store import jobs, remarks, studies
 from cbir_node.store.jobs import Lease
 from cbir_node.store.spool import Source
 from cbir_node.store.tables import InstanceRow, State, StudyRow
@@ -30,6 +30,7 @@ def analyze_study(node: Node, lease: Lease) -> None:
         jobs.held(session, lease)
         study = studies.require(session, lease.subject)
         rows = [row for row in studies.instances(session, study.id) if not row.set_aside]
+        corrections = remarks.corrections(session, study.id)
         arrived = {uid: count for uid, _, count in studies.arrived_series(session, study.id)}
     if any(arrived.get(uid, 0) < count for uid, count in study.purged_series.items()):
         with node.database.writing() as session:
@@ -43,7 +44,7 @@ def analyze_study(node: Node, lease: Lease) -> None:
         return
 
     examination = examine(
-        [read_instance(row.record(node.spool).extent) for row in rows], node.analyses.values()
+        [read_instance(row.record(node.spool).extent) for row in rows], node.analyses.values(), corrections
     )
     file_cases(node, lease, examination)
     examination = pair_up(node, lease, study, examination)

@@ -1,7 +1,7 @@
 """From a study's instances to its findings. Nothing is stored and no index is needed."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cbir_node.analyses.contract import Analysis, Declined
@@ -10,6 +10,8 @@ from cbir_node.dicom.instances import Instance
 from cbir_node.dicom.inventory import Entry, Inventory
 from cbir_node.dicom.marks import other_segments, unmarked_reason
 from cbir_node.errors import NotEligible
+from cbir_node.series import Mark, StudyImages
+from cbir_node.store.reader_tables import Correction, CorrectionRow
 
 _IMAGE_MODALITIES = ("PT", "CT", "MR")
 _NO_OUTCOME = Outcome((), (), (), {})
@@ -65,9 +67,11 @@ class Examination:
         ]
 
 
-def examine(instances: Iterable[Instance], analyses: Iterable[Analysis]) -> Examination:
+def examine(
+    instances: Iterable[Instance], analyses: Iterable[Analysis], corrections: Sequence[CorrectionRow] = ()
+) -> Examination:
     inventory = Inventory.of(instances)
-    images = inventory.images
+    images = _corrected(inventory.images, corrections)
     declined: list[Mapping[str, str]] = []
     for analysis in analyses if images.series else ():
         try:
@@ -75,11 +79,20 @@ def examine(instances: Iterable[Instance], analyses: Iterable[Analysis]) -> Exam
         except NotEligible as refusal:
             result = Declined(dict.fromkeys((series.uid for series in images.series), str(refusal)))
         if isinstance(result, Outcome):
+            if count := len(images.dismissed_mm):
+                result = replace(result, notes=(*result.notes, f"Findings that a reader dismissed: {count}."))
             return Examination(
                 inventory, analysis, result, _reasons(inventory, result, declined, analysis.name)
             )
         declined.append(result.reasons)
     return Examination(inventory, None, _NO_OUTCOME, _reasons(inventory, _NO_OUTCOME, declined, None))
+
+
+def _corrected(images: StudyImages, corrections: Sequence[CorrectionRow]) -> StudyImages:
+    points = [row for row in corrections if row.kind == Correction.MARK]
+    marks = [Mark(row.series_uid, row.frame_of_reference_uid, tuple(row.center_mm), None) for row in points]
+    dismissed_mm = tuple(tuple(row.center_mm) for row in corrections if row.kind == Correction.DISMISS)
+    return StudyImages(images.series, lambda: (*images.load_marks(), *marks), dismissed_mm)
 
 
 def _reasons(

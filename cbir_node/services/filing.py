@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from cbir_node.analyses.contract import Analysis
 from cbir_node.cases import Case
 from cbir_node.services.examine import Examination
+from cbir_node.services.index import embed_case
 from cbir_node.services.node import Node
 from cbir_node.store import cases, jobs, studies
 from cbir_node.store.cases import NewCase, Shelf
@@ -47,7 +48,7 @@ def prepared(
         model = node.index.model(analysis.name)
         for case in made:
             shelf = Shelf(analysis.name, analysis.feature_version, case.group)
-            embedding = analysis.embed(model, case.descriptors)
+            embedding = embed_case(analysis, model, case.descriptors, case.findings)
             new.append(
                 NewCase(case, shelf, node.working_sets.write(study_id, case), model.version, embedding)
             )

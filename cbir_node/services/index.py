@@ -1,16 +1,17 @@
 """The live models and the cases that they have embedded, held in memory and caught up before each use."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbir_node.analyses.contract import Analysis
-from cbir_node.cases import Blocks
+from cbir_node.cases import Blocks, Finding
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.preferences import embed_traits, preferred_traits
 from cbir_node.retrieval.shelving import LiveGallery
 from cbir_node.store import cases, models
 from cbir_node.store.cases import Shelf
@@ -69,10 +70,9 @@ class Index:
                 clocks = cases.unembedded(
                     session, analysis.name, analysis.feature_version, model.version, after
                 )
-                described = cases.descriptors(session, clocks)
+                made = _embed_stored(session, analysis, model, clocks)
             if not clocks:
                 return
-            made = {case_id: analysis.embed(model, blocks) for case_id, blocks in described.items()}
             with self._database.writing() as session:
                 cases.add_embeddings(session, model.version, made, clocks)
             after = max(clocks)
@@ -97,8 +97,18 @@ def embedding(
     session: Session, analysis: Analysis, model: Model, case_id: int, stored: bytes | None
 ) -> Blocks:
     """A case that was filed while the model was being switched has none stored."""
-    return (
-        cases.unpack(stored)
-        if stored
-        else analysis.embed(model, cases.descriptors(session, [case_id])[case_id])
-    )
+    return cases.unpack(stored) if stored else _embed_stored(session, analysis, model, [case_id])[case_id]
+
+
+def embed_case(analysis: Analysis, model: Model, descriptors: Blocks, findings: Sequence[Finding]) -> Blocks:
+    return {**analysis.embed(model, descriptors), **embed_traits(model, findings)}
+
+
+def _embed_stored(
+    session: Session, analysis: Analysis, model: Model, ids: Collection[int]
+) -> dict[int, Blocks]:
+    findings = cases.findings(session, ids) if preferred_traits(model) else {}
+    return {
+        case_id: embed_case(analysis, model, descriptors, findings.get(case_id, ()))
+        for case_id, descriptors in cases.descriptors(session, ids).items()
+    }

@@ -1,20 +1,62 @@
 """A study's similar cases in today's index."""
 
+from collections.abc import Sequence
+
+from cbir_node.services import audit
+from cbir_node.services.filters import Filters
 from cbir_node.services.node import Node
-from cbir_node.services.records import Record, find_studies, records_of
+from cbir_node.services.overview import LISTED
+from cbir_node.services.records import Keys, Record, find_studies, records_of, studies_with
 from cbir_node.services.search import search_study
+from cbir_node.store import overview, studies
+from cbir_node.store.tables import StudyRow
 
 
 def similar_records(node: Node, typed: str) -> list[Record]:
     with node.database.reading() as session:
         found = find_studies(session, typed)
-        records = records_of(session, found)
-    return [record | todays_lists(node, study.id) for study, record in zip(found, records, strict=True)]
+    return todays_records(node, found)
 
 
-def todays_lists(node: Node, study_id: int) -> Record:
+def candidates(node: Node, keys: Keys) -> Sequence[StudyRow]:
+    with node.database.reading() as session:
+        return studies_with(session, keys)
+
+
+def todays_records(
+    node: Node, found: Sequence[StudyRow], count: int | None = None, filters: Filters | None = None
+) -> list[Record]:
+    records = reported_records(node, found)
+    return [record | _todays_lists(node, record["log_id"], count, filters) for record in records]
+
+
+def reported_records(node: Node, found: Sequence[StudyRow]) -> list[Record]:
+    """`similar` is the list in the study's current report."""
+    with node.database.reading() as session:
+        return records_of(session, found)
+
+
+def note_reading(node: Node, actor: audit.Actor, records: Sequence[Record], action: str = LISTED) -> None:
+    with node.database.reading() as session:
+        matched = studies.ids_by_uid(
+            session, {case["study_uid"] for one in records for case in one["similar"]}
+        )
+    audit.saw(
+        node, actor, {action: [record["log_id"] for record in records], "saw it as a similar case": matched}
+    )
+
+
+def warm_up(node: Node) -> None:
+    """Load the index and run one search on each shelf, so that the first reader does not wait for that."""
+    with node.database.reading() as session:
+        samples = overview.one_study_per_shelf(session)
+    for study_id in samples:
+        search_study(node, study_id, filters=Filters(min_age=0))
+
+
+def _todays_lists(node: Node, study_id: int, count: int | None, filters: Filters | None) -> Record:
     """The fields of a study's record that depend on the index."""
-    searches = search_study(node, study_id)
+    searches = search_study(node, study_id, count, filters)
     similar = [
         {
             "finding": search.query.anchor,

@@ -12,6 +12,7 @@ from cbir_node.store.spool import Spool
 
 if TYPE_CHECKING:
     from cbir_node.analyses.contract import Analysis
+    from cbir_node.services.filters import Demographics
     from cbir_node.services.index import Index
     from cbir_node.store.working_sets import WorkingSets
 
@@ -48,3 +49,9 @@ class Node:
         from cbir_node.services.index import Index
 
         return Index(self.database, self.analyses)
+
+    @cached_property
+    def demographics(self) -> "Demographics":
+        from cbir_node.services.filters import Demographics
+
+        return Demographics(self.database)

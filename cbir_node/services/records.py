@@ -1,15 +1,16 @@
 """Studies as the JSON records that programs read."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from cbir_node.errors import Refused
+from cbir_node.errors import NotFound, Refused
 from cbir_node.services.node import Node
-from cbir_node.store import outbox, studies
+from cbir_node.store import cases, outbox, studies
 from cbir_node.store.database import Session
 from cbir_node.store.keys import as_key
-from cbir_node.store.tables import UNFINISHED, ReportRow, StudyRow
+from cbir_node.store.tables import UNFINISHED, CaseRow, ReportRow, StudyRow
 
 Record = dict[str, Any]
 
@@ -22,17 +23,52 @@ class Ambiguous(Refused):
         self.candidates = candidates
 
 
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """A study must meet each one that is given, and an empty one matches nothing."""
+
+    q: str | None = None
+    """Any of the next four."""
+    accession: str | None = None
+    study_uid: str | None = None
+    patient_id: str | None = None
+    key: str | None = None
+    issuer: str | None = None
+
+    def __bool__(self) -> bool:
+        return replace(self, issuer=None) != Keys()
+
+
+def studies_with(session: Session, keys: Keys) -> list[StudyRow]:
+    finders = (
+        (keys.q, _by_anything),
+        (keys.accession, studies.by_accession),
+        (keys.study_uid, _by_uid),
+        (keys.patient_id, studies.by_patient_id),
+        (keys.key and as_key(keys.key), studies.by_case_key),
+    )
+    first, *others = [find(session, typed) for typed, find in finders if typed is not None] or [[]]
+    met = (study for study in first if all(study in found for found in others))
+    return [study for study in met if keys.issuer in (None, study.issuer)]
+
+
+def require_study(session: Session, study_id: int) -> StudyRow:
+    if study := studies.get(session, study_id):
+        return study
+    raise NotFound("The node has no such study.")
+
+
+def require_case(session: Session, key: str) -> CaseRow:
+    if row := cases.by_keys(session, [as_key(key)]).get(as_key(key)):
+        return row
+    raise NotFound("No case has that key.")
+
+
 def find_studies(session: Session, typed: str) -> Sequence[StudyRow]:
     """By study UID, accession, patient ID or case key. They must all be one patient's."""
-    by_uid = studies.by_uid(session, typed.strip())
-    found = (
-        [by_uid]
-        if by_uid
-        else [*studies.by_accession(session, typed), *studies.by_patient_id(session, typed)]
-    )
-    found = list(dict.fromkeys(found or studies.by_case_key(session, as_key(typed))))
+    found = _by_anything(session, typed)
     if not found:
-        raise Refused(
+        raise NotFound(
             "No study has that accession, study UID, patient ID or case key. `status` lists the studies."
         )
     require_one_patient(found)
@@ -97,6 +133,19 @@ def study_record(study: StudyRow) -> Record:
         "retrieval": [],
         "report": None,
     }
+
+
+def _by_uid(session: Session, typed: str) -> Sequence[StudyRow]:
+    return list(filter(None, [studies.by_uid(session, typed.strip())]))
+
+
+def _by_anything(session: Session, typed: str) -> Sequence[StudyRow]:
+    """As typed or, failing that, without the spaces in it."""
+    for text in dict.fromkeys((typed, "".join(typed.split()))):
+        named = [*studies.by_accession(session, text), *studies.by_patient_id(session, text)]
+        if found := _by_uid(session, text) or list(dict.fromkeys(named)):
+            return found
+    return studies.by_case_key(session, as_key(typed))
 
 
 def _finding(analysis: str | None, finding: Mapping[str, Any]) -> Record:

@@ -98,7 +98,7 @@ def _content(node: Node, examination: Examination, searches: list[Search], revis
         }
         notes, key_images = (*appraisal.notes, *notes), appraisal.key_images or key_images
     if revision > 1:
-        notes = (*notes, "This report replaces the earlier one, because later images changed the result.")
+        notes = (*notes, "This report replaces the earlier one: later images or a reader changed the result.")
     categories = node.settings.labels.of(analysis.name)
     similar = tuple(
         SimilarCase(

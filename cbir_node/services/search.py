@@ -1,6 +1,6 @@
 """A case's most similar cases, under the rules on patients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from cbir_node.analyses.contract import Appraisal, Appraises, Embedded
 from cbir_node.cases import Blocks, Case
+from cbir_node.retrieval.preferences import discounted
 from cbir_node.retrieval.topic_space import topic_scores
+from cbir_node.services.filters import Filters
 from cbir_node.services.index import View, embedding
 from cbir_node.services.node import Node
 from cbir_node.store import cases
@@ -41,29 +43,31 @@ class Search:
         return query | {"model_version": self.model_version, "method": self.method, "topics": self.topics}
 
 
-def search_study(node: Node, study_id: int) -> list[Search]:
+def search_study(
+    node: Node, study_id: int, count: int | None = None, filters: Filters | None = None
+) -> list[Search]:
     """One search for each of the study's cases."""
     with node.database.reading() as session:
         queries = cases.standing_for(session, study_id)
-    return [search(node, query) for query in queries if is_comparable(node, query)]
+    return [search(node, query, count, filters) for query in queries if is_comparable(node, query)]
 
 
 def is_comparable(node: Node, row: CaseRow) -> bool:
     return row.feature_version == node.analyses[row.analysis].feature_version
 
 
-def search(
-    node: Node, query: CaseRow, count: int | None = None, accept: Callable[[CaseRow], bool] | None = None
-) -> Search:
-    """The best `count` cases that `accept` lets through: never the patient's own, and no patient twice."""
-    view = node.index.view(Shelf.of(query))
+def search(node: Node, query: CaseRow, count: int | None = None, filters: Filters | None = None) -> Search:
+    """The best `count` cases that pass the filters: never the patient's own, and no patient twice."""
+    view = node.index.view(shelf := Shelf.of(query))
     count = count or node.settings.reports.similar_cases
+    passes = node.demographics.passing(filters, shelf, view.ids, view.gallery.labels) if filters else None
     matches: list[Match] = []
     with node.database.reading() as session:
         own = _embedded(session, view, query)
         listed = set(query.study.aliases)
-        for row, score in _ranked(session, view, scores(node, view, own.blocks)):
-            if listed.isdisjoint(row.study.aliases) and (accept is None or accept(row)):
+        similarity = scores(node, view, own.blocks)
+        for row, score in _ranked(session, view, similarity if passes is None else similarity * passes):
+            if listed.isdisjoint(row.study.aliases):
                 listed |= row.study.aliases
                 explanation = view.analysis.explain(view.model, own, _embedded(session, view, row))
                 matches.append(Match(row, len(matches) + 1, round(score, 3), explanation))
@@ -87,7 +91,9 @@ def scores(node: Node, view: View, query: Blocks) -> NDArray[np.float32]:
         if node.settings.search.ranking == "cca-pairlda"
         else None
     )
-    return view.analysis.scores(view.model, query, view.gallery) if by_topics is None else by_topics
+    if by_topics is not None:
+        return by_topics
+    return discounted(view.model, view.analysis.scores(view.model, query, view.gallery), query, view.gallery)
 
 
 def appraise(node: Node, query: CaseRow, case: Case) -> Appraisal | None:

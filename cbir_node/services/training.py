@@ -1,13 +1,15 @@
 """Fitting a model on the site's cases, and letting it go live only if it is no worse than the current one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from cbir_node.analyses.contract import Analysis
 from cbir_node.errors import Refused
 from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.preferences import without_preferences
 from cbir_node.services.cohort import Member, load_cohort, neighbors
+from cbir_node.services.feedback import learn_from_feedback
 from cbir_node.services.node import Node
 from cbir_node.store import cases, models
 
@@ -35,14 +37,26 @@ class Training:
 def train(node: Node, name: str) -> Training:
     """Nothing is stored before the last step, so the old model serves on if this dies."""
     analysis, current = node.analyses[name], node.index.model(name)
-    members = load_cohort(node, analysis)
+    training, model = _refit(node, analysis, without_preferences(current))
+    model, on_feedback = learn_from_feedback(node, analysis, model)
+    if model.version != current.version:
+        _go_live(node, analysis, model, training.cases)
+        training = replace(training, version=model.version, is_live=True)
+        outcome = "The new model is live. `train --undo` brings the previous one back."
+    else:
+        outcome = "The live model is already this one." if training.is_live else ""
+    return replace(training, verdict=" ".join(filter(None, (training.verdict, on_feedback, outcome))))
+
+
+def _refit(node: Node, analysis: Analysis, current: Model) -> tuple[Training, Model]:
+    """The better of a new fit and the current one, judged apart from readers' feedback."""
+    name, members = analysis.name, load_cohort(node, analysis)
     labelled = [member for member in members if member.example.label]
     held_out = [member for member in members if member.lot % _HELD_OUT_ONE_IN == 0]
     rest = [member for member in members if member.lot % _HELD_OUT_ONE_IN]
     if _patients(members) < LEAST_PATIENTS or not held_out or not rest:
-        return Training(
-            name, len(members), len(labelled), f"Too few patients: at least {LEAST_PATIENTS} are needed."
-        )
+        verdict = f"Too few patients: at least {LEAST_PATIENTS} are needed."
+        return Training(name, len(members), len(labelled), verdict), current
 
     queries = [member for member in held_out if member.example.label]
     stored = [member for member in rest if member.example.label]
@@ -61,15 +75,12 @@ def train(node: Node, name: str) -> Training:
         _figure(node, analysis, one, queries, stored, by_labels=by_labels) for one in (model, current)
     )
 
-    if model.version == current.version:
-        verdict = "The live model is already this one."
-    elif new < old:
-        verdict = "It is worse on held-out patients, so the current model stays."
-    else:
-        _go_live(node, analysis, model, len(members))
-        verdict = "It is live. `train --undo` brings the previous model back."
+    verdict = "The new fit is worse on held-out patients, so the current one stays." if new < old else ""
     measure = f"{'label' if by_labels else 'side and site'} agreement at {_LIST}"
-    return Training(name, len(members), len(labelled), verdict, model.version, new >= old, measure, new, old)
+    training = Training(
+        name, len(members), len(labelled), verdict, model.version, new >= old, measure, new, old
+    )
+    return training, model if training.is_live else current
 
 
 def undo_training(node: Node, name: str) -> str:

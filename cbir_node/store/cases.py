@@ -178,7 +178,7 @@ def at(rows: Sequence[CaseRow], point_mm: Sequence[float]) -> list[CaseRow]:
 
 def set_label(session: Session, row: CaseRow, category: str | None) -> None:
     """Record the outcome for the study, and for the place in it where the case is one finding."""
-    owners = [row.study_id, *filter(None, [row.partner_id])]
+    owners = row.study_ids
     siblings = standing_for(session, row.study_id)
     for label in session.scalars(select(LabelRow).where(LabelRow.study_id.in_(owners))).all():
         if row in at(siblings, label.center_mm):
@@ -224,6 +224,10 @@ def changes(
 def descriptors(session: Session, ids: Collection[int]) -> dict[int, Blocks]:
     rows = session.execute(select(CaseRow.id, CaseRow.descriptors).where(CaseRow.id.in_(ids)))
     return {case_id: unpack(content) for case_id, content in rows}
+
+
+def findings(session: Session, ids: Collection[int]) -> dict[int, tuple[Finding, ...]]:
+    return {case_id: findings_of(row) for case_id, row in by_ids(session, ids).items()}
 
 
 def stored_embedding(session: Session, case_id: int, model_version: str) -> bytes | None:

@@ -11,5 +11,5 @@ def new_key() -> str:
 
 
 def as_key(typed: str) -> str:
-    letters = re.sub(r"[\s-]", "", typed).upper()
+    letters = re.sub(r"[\W_]", "", typed).upper()
     return f"{letters[:4]}-{letters[4:]}"

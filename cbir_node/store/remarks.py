@@ -17,8 +17,7 @@ def corrections(session: Session, study_id: int) -> Sequence[CorrectionRow]:
 
 def verdicts(session: Session, query: CaseRow, actor: str) -> dict[int, FeedbackRow]:
     """One reader's verdicts on the matches of a case, by the id of today's case for each."""
-    owners = [query.study_id, *filter(None, [query.partner_id])]
-    rows = select(FeedbackRow).where(FeedbackRow.study_id.in_(owners), FeedbackRow.actor == actor)
+    rows = select(FeedbackRow).where(FeedbackRow.study_id.in_(query.study_ids), FeedbackRow.actor == actor)
     return {
         match.id: row
         for row, own, match in _placed(session, session.scalars(rows).all())

@@ -37,6 +37,10 @@ def by_ids(session: Session, ids: Collection[int]) -> Sequence[StudyRow]:
     return session.scalars(select(StudyRow).where(StudyRow.id.in_(ids)).order_by(StudyRow.id)).all()
 
 
+def ids_by_uid(session: Session, uids: Collection[str]) -> Sequence[int]:
+    return session.scalars(select(StudyRow.id).where(StudyRow.uid.in_(uids))).all()
+
+
 def by_accession(session: Session, accession: str) -> Sequence[StudyRow]:
     return _matching(session, StudyRow.accession, accession)
 

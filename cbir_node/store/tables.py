@@ -186,6 +186,10 @@ class CaseRow(Row):
 
     study: Mapped[StudyRow] = relationship(foreign_keys=[study_id], lazy="joined", innerjoin=True)
 
+    @property
+    def study_ids(self) -> list[int]:
+        return [self.study_id, *filter(None, [self.partner_id])]
+
 
 class EmbeddingRow(Row):
     __tablename__ = "embeddings"

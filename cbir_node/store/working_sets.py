@@ -49,6 +49,16 @@ class WorkingSets:
                 name: Volume(arrays[f"values.{name}"], arrays[f"geometry.{name}"]) for name in names
             }
 
+    def captions(self, study_id: int, name: str) -> list[str]:
+        """Of the key images. There are none where a new analysis has just replaced the file."""
+        with suppress(FileNotFoundError), np.load(self._folder(study_id) / name) as arrays:
+            return [str(text) for text in arrays["captions"]]
+        return []
+
+    def picture(self, study_id: int, name: str, number: int) -> NDArray[np.uint8]:
+        with np.load(self._folder(study_id) / name) as arrays:
+            return np.asarray(arrays[f"picture.{number}"])
+
     def delete(self, study_id: int, names: Collection[str]) -> None:
         for name in names:
             (self._folder(study_id) / name).unlink(missing_ok=True)

@@ -13,8 +13,10 @@ from cbir_node.analyses.brain.description import describe, method_notes
 from cbir_node.analyses.brain.mapped import MappedBrain, Scan
 from cbir_node.analyses.brain.pet import map_pet, pet_to_t1
 from cbir_node.analyses.brain.selection import objection, preference
+from cbir_node.analyses.brain.showing import closeups
 from cbir_node.analyses.brain.t1 import map_t1
 from cbir_node.analyses.brain.template import Template, load_template
+from cbir_node.analyses.closeups import Closeup
 from cbir_node.analyses.contract import Appraisal, Declined, Embedded, Example
 from cbir_node.cases import Blocks, Case, Outcome
 from cbir_node.errors import NotEligible
@@ -35,6 +37,7 @@ class Brain:
 
     name = "brain"
     feature_version = 1
+    corrections = ()
 
     @property
     def reference(self) -> Template:
@@ -76,6 +79,9 @@ class Brain:
 
     def appraise(self, model: Model, case: Case, gallery: Gallery) -> Appraisal:
         return wording.appraise(case, gallery, self.reference)
+
+    def closeups(self, case: Case) -> dict[int, Closeup]:
+        return closeups(case, self.reference)
 
     def shipped_model(self) -> Model:
         """Nothing is fitted: the features are standardized against the cases that are searched."""

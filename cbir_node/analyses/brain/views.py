@@ -20,7 +20,7 @@ _NORMAL_AXIS = {"axial": 2, "coronal": 1}
 
 def overview(brain: MappedBrain, template: Template) -> tuple[KeyImage, ...]:
     """The same two slices of every brain, for comparing them side by side."""
-    upright = _upright(brain, template)
+    upright = turned_upright(brain, template)
     images = []
     slices: tuple[tuple[Plane, str], ...] = ("axial", "thalamus"), ("coronal", "hippocampus")
     for plane, structure in slices:
@@ -33,7 +33,7 @@ def overview(brain: MappedBrain, template: Template) -> tuple[KeyImage, ...]:
 
 def region_views(brain: MappedBrain, template: Template, numbers: Sequence[int]) -> tuple[KeyImage, ...]:
     """Each region outlined, in the plane that shows most of it."""
-    upright = _upright(brain, template)
+    upright = turned_upright(brain, template)
     images = []
     for number in numbers:
         points_mm = upright.atlas.grid.to_patient(np.argwhere(upright.atlas.values == number))
@@ -47,7 +47,7 @@ def region_views(brain: MappedBrain, template: Template, numbers: Sequence[int])
     return tuple(images)
 
 
-def _upright(brain: MappedBrain, template: Template) -> MappedBrain:
+def turned_upright(brain: MappedBrain, template: Template) -> MappedBrain:
     return brain.moved(rigid_fit(region_centers(brain.atlas, len(template.regions)), template.centers_mm))
 
 

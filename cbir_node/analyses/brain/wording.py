@@ -50,12 +50,14 @@ def appraise(case: Case, gallery: Gallery, template: Template) -> Appraisal:
     brain = MappedBrain.of(case.working_set)
     if not z_scores:
         hippocampi = numbers_of(template.regions, "hippocampus")
-        return Appraisal(tuple(notes), {number - 1: {} for number in hippocampi}, overview(brain, template))
+        pictures = overview(brain, template) if case.working_set else ()
+        return Appraisal(tuple(notes), {number - 1: {} for number in hippocampi}, pictures)
     order = sorted(sorted(listed), key=lambda index: -max(abs(z[index]) for z in z_scores.values()))
+    pictured = [index + 1 for index in order[:_PICTURED]]
     return Appraisal(
         notes=(*notes, _CAVEAT),
         highlights={index: {name: float(z[index]) for name, z in z_scores.items()} for index in order},
-        key_images=region_views(brain, template, [index + 1 for index in order[:_PICTURED]]),
+        key_images=region_views(brain, template, pictured) if case.working_set else (),
     )
 
 

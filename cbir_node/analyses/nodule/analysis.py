@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_node.analyses.closeups import Closeup
 from cbir_node.analyses.contract import Declined, Embedded, Example
 from cbir_node.analyses.ct_choice import rank_cts
 from cbir_node.analyses.nodule import likeness
@@ -20,6 +21,7 @@ from cbir_node.analyses.nodule.explanation import explain
 from cbir_node.analyses.nodule.findings import DETECTED, MARKED, cut_ends, finding, importance
 from cbir_node.analyses.nodule.keepsakes import key_images, on_nearest_slice, working_set
 from cbir_node.analyses.nodule.marks import marked_nodules
+from cbir_node.analyses.nodule.showing import closeups
 from cbir_node.cases import Blocks, Case, Outcome, Outline
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.lungs import Lungs, find_lungs
@@ -40,6 +42,7 @@ class Nodule:
 
     name = "nodule"
     feature_version = 1
+    corrections = "dismiss", "mark"
 
     def analyze(self, study: StudyImages) -> Outcome | Declined:
         ranked, reasons = rank_cts(
@@ -56,6 +59,9 @@ class Nodule:
                 return self._outcome(study, series, ct, lungs, reasons)
             reasons[series.uid] = "The CT shows no lungs."
         return Declined(reasons)
+
+    def closeups(self, case: Case) -> dict[int, Closeup]:
+        return closeups(case)
 
     def shipped_model(self) -> Model:
         return _shipped_model()
@@ -80,6 +86,8 @@ class Nodule:
         detected = detect(ct, region, detector, marked.nodules)
         nodules = [(finding(ct, lungs, mask, MARKED), mask) for mask in marked.nodules]
         nodules += [(finding(ct, lungs, mask, DETECTED), mask) for mask in detected]
+        nodules = [(nodule, mask) for nodule, mask in nodules if not study.is_dismissed(nodule.center_mm)]
+        sources = [nodule.attributes["source"] for nodule, _ in nodules]
         nodules.sort(key=lambda pair: (-importance(pair[0]), pair[0].center_mm))
         cases = (
             Case(
@@ -95,10 +103,10 @@ class Nodule:
         return Outcome(
             findings=tuple(nodule for nodule, _ in nodules),
             cases=tuple(cases),
-            used=(series.uid, *marked.used),
+            used=tuple(dict.fromkeys((series.uid, *marked.used))),
             passed_over=reasons | marked.passed_over,
             outlines={index: Outline(series.uid, mask) for index, (_, mask) in enumerate(nodules)},
-            notes=_notes(series, lungs, len(marked.nodules), len(detected)),
+            notes=_notes(series, lungs, sources.count(MARKED), sources.count(DETECTED)),
         )
 
 

@@ -52,7 +52,8 @@ def marked_nodules(
 
 
 def _flaw(mark: Mark, series: Series, region: Volume) -> str | None:
-    if not mark.frame_of_reference_uid or mark.frame_of_reference_uid != series.frame_of_reference_uid:
+    frame = mark.frame_of_reference_uid
+    if mark.series_uid != series.uid and (not frame or frame != series.frame_of_reference_uid):
         return "Its marks are in another frame of reference than the CT that was used."
     index = series.grid.to_index(mark.center_mm)
     if (index < -0.5).any() or (index > np.array(series.grid.shape) - 0.5).any():

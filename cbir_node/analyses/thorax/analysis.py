@@ -1,12 +1,13 @@
 """The thorax analysis, as the node sees it."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_node.analyses.closeups import Closeup
 from cbir_node.analyses.contract import Declined, Embedded, Example
 from cbir_node.analyses.thorax import matching
 from cbir_node.analyses.thorax.anatomy import Zone
@@ -14,9 +15,10 @@ from cbir_node.analyses.thorax.delineation import RULE
 from cbir_node.analyses.thorax.description import BAG, describe
 from cbir_node.analyses.thorax.detection import detect, shipped_detector
 from cbir_node.analyses.thorax.explanation import explain
-from cbir_node.analyses.thorax.findings import finding, outline
+from cbir_node.analyses.thorax.findings import finding, is_dismissed, outline
 from cbir_node.analyses.thorax.key_images import key_images, working_set
 from cbir_node.analyses.thorax.series_choice import Chosen, choose
+from cbir_node.analyses.thorax.showing import closeups
 from cbir_node.cases import Blocks, Case, Outcome, Outline
 from cbir_node.imaging.lungs import STEP_MM
 from cbir_node.retrieval.gallery import Gallery
@@ -32,13 +34,14 @@ _WHOLE_LUNGS = 0.95
 class Thorax:
     name = "thorax"
     feature_version = 1
+    corrections = ("dismiss",)
 
     def analyze(self, study: StudyImages) -> Outcome | Declined:
         chosen = choose(study)
         if isinstance(chosen, Declined):
             return chosen
         scene = chosen.scene
-        detection = detect(scene, shipped_detector())
+        detection = detect(scene, shipped_detector(), partial(is_dismissed, study, scene))
         masks = [outline(scene, lesion.focus) for lesion in detection.lesions]
         findings = tuple(finding(scene, *pair) for pair in zip(detection.lesions, masks, strict=True))
         cases = []
@@ -57,6 +60,9 @@ class Thorax:
             outlines={index: Outline(chosen.pet.uid, mask.moved(to_pet)) for index, mask in enumerate(masks)},
             notes=_notes(chosen, bool(findings)),
         )
+
+    def closeups(self, case: Case) -> dict[int, Closeup]:
+        return closeups(case)
 
     def shipped_model(self) -> Model:
         return _shipped_model()
@@ -91,8 +97,8 @@ def _notes(chosen: Chosen, has_findings: bool) -> tuple[str, ...]:
     is_cut = (scene.anatomy.zones[[0, -1]] == Zone.LUNG).sum(axis=(1, 2)).max() * STEP_MM**2 > 3000
     notes = [
         has_findings and RULE,
-        f"The mediastinal blood pool has an SUV of {scene.blood_suv:.1f}. Only the lungs, the mediastinum and the "
-        "thoracic inlet were searched: not bone, chest wall, heart or abdomen.",
+        f"The mediastinal blood pool has an SUV of {scene.blood_suv:.1f}. Only the lungs, the mediastinum "
+        "and the thoracic inlet were searched: not bone, chest wall, heart or abdomen.",
         chosen.placed.note,
         facts is not None and facts.tracer is None and "The PET names no tracer, and was taken to be FDG.",
         (is_cut or scene.lung_share_seen < _WHOLE_LUNGS)

@@ -1,6 +1,6 @@
 """From a scene to its tumors and nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -54,11 +54,12 @@ def shipped_detector() -> Model:
     return Model.load(DETECTOR)
 
 
-def detect(scene: Scene, detector: Model) -> Detection:
+def detect(scene: Scene, detector: Model, is_false: Callable[[Focus], bool] | None = None) -> Detection:
     regions = find_regions(scene)
     tissues = regions.classify(detector.arrays["svm"])
     foci = abnormal_foci(scene, tissues)
-    lesions = _sort_out(scene, _join_lobes(scene, foci, detector), detector)
+    foci = [focus for focus in _join_lobes(scene, foci, detector) if not (is_false and is_false(focus))]
+    lesions = _sort_out(scene, foci, detector)
     zones = scene.anatomy.zones
     hot = tissues == Tissue.ROI
     tissues[hot] = np.where(zones[hot] == Zone.LUNG, Tissue.LUNG, Tissue.MEDIASTINUM)
@@ -81,7 +82,7 @@ def abnormal_foci(scene: Scene, tissues: NDArray[np.uint8]) -> list[Focus]:
 
 
 def _hidden_in(scene: Scene, rois: Mask, focus: Focus, cause: str) -> list[Focus]:
-    """Lesions behind a shallow valley; or with none, a mass on the heart or a node in brown fat, by the CT."""
+    """Lesions behind a shallow valley, or else a mass on the heart or a node in brown fat, by the CT."""
     found = [part for part in parts(scene, rois, focus) if not normal_cause(scene, part)]
     if found or cause not in (HEART, BROWN_FAT):
         return found

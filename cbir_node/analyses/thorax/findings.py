@@ -10,6 +10,7 @@ from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.cases import Finding
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Volume
+from cbir_node.series import StudyImages
 
 _MARGIN_MM = 39.0
 
@@ -40,5 +41,13 @@ def finding(scene: Scene, lesion: Lesion, mask: Volume) -> Finding:
         name, attributes = f"{SUBCARINAL} node", {"side": MIDLINE, "region": SUBCARINAL}
     else:
         name, attributes = f"{place.side} {place.region} node", {"side": place.side, "region": place.region}
+    return Finding(lesion.kind, name, _center_mm(mask), measure(scene.pet, mask), attributes)
+
+
+def is_dismissed(study: StudyImages, scene: Scene, focus: Focus) -> bool:
+    return bool(study.dismissed_mm) and study.is_dismissed(_center_mm(outline(scene, focus)))
+
+
+def _center_mm(mask: Volume) -> tuple[float, float, float]:
     x, y, z = mask.grid.to_patient(np.argwhere(mask.values).mean(axis=0)).tolist()
-    return Finding(lesion.kind, name, (x, y, z), measure(scene.pet, mask), attributes)
+    return x, y, z

@@ -1,0 +1,41 @@
+"""What an analysis hands to the lookup page, so that a reader can scroll through a stored finding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cbir_node.imaging.volume import Volume
+
+Window = tuple[float, float]
+"""The values that are shown darkest and brightest."""
+
+CT_WINDOWS: Mapping[str, Window] = {
+    "Lung": (-1350, 150),
+    "Mediastinum": (-160, 240),
+    "Wide": (-1000, 400),
+    "Bone": (-450, 1050),
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    name: str
+    """Layers of one name share their window across the page."""
+    volume: Volume
+    unit: str
+    windows: Mapping[str, Window]
+    """The first is the default."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Closeup:
+    """All in one space, whose axes are the patient's: LPS."""
+
+    center_mm: tuple[float, float, float]
+    """The first slice that is shown goes through it."""
+    width_mm: float
+    anatomy: Layer | None
+    uptake: Layer | None = None
+    outline: tuple[Volume, int] | None = None
+    """A mask or a label map, and the finding's value in it."""
+    middle_mm: tuple[float, float, float] | None = None
+    """Of the picture, where that is not the finding."""

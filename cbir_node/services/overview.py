@@ -1,0 +1,57 @@
+"""The study list, and what an administrator watches: the queue, the outbox and the failures."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from cbir_node.services import audit
+from cbir_node.services.node import Node
+from cbir_node.services.operation import retry_study
+from cbir_node.services.queue import ANALYZE
+from cbir_node.services.records import require_study
+from cbir_node.store import overview, studies
+from cbir_node.store.tables import JobRow, ReportObjectRow, State, StudyRow
+
+LISTED = "saw it in a list"
+_MOST_ROWS = 25
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operation:
+    """Each list is cut short, and its count is not."""
+
+    states: dict[str, int]
+    job_count: int
+    jobs: Sequence[tuple[JobRow, StudyRow]]
+    undelivered_count: int
+    undelivered: Sequence[tuple[ReportObjectRow, StudyRow]]
+    failed: Sequence[StudyRow]
+
+
+def study_list(
+    node: Node, actor: audit.Actor, states: Collection[str], skip: int, most: int, *, only_sent: bool = False
+) -> tuple[Sequence[StudyRow], bool]:
+    """A page of studies, and whether another follows."""
+    with node.database.reading() as session:
+        rows = overview.study_page(session, states, skip, most + 1, only_sent=only_sent)
+    audit.saw(node, actor, {LISTED: [study.id for study in rows[:most]]})
+    return rows[:most], len(rows) > most
+
+
+def operation(node: Node, actor: audit.Actor) -> Operation:
+    with node.database.reading() as session:
+        now = Operation(
+            studies.count_by_state(session),
+            *overview.jobs(session, ANALYZE, _MOST_ROWS),
+            *overview.undelivered(session, _MOST_ROWS),
+            overview.study_page(session, [State.FAILED], 0, _MOST_ROWS),
+        )
+    shown = [*(study for _, study in (*now.jobs, *now.undelivered)), *now.failed]
+    audit.saw(node, actor, {LISTED: {study.id for study in shown}})
+    return now
+
+
+def retry(node: Node, actor: audit.Actor, study_id: int) -> str:
+    with node.database.writing() as session:
+        outcome = retry_study(node, session, require_study(session, study_id))
+        audit.note(node, session, actor, "retried the study", [study_id])
+    return outcome
