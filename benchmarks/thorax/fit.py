@@ -27,7 +27,7 @@ from cbir_node.analyses.thorax.scene import Scene, compose
 from cbir_node.analyses.thorax.training import Cases, with_topics
 from cbir_node.imaging.lungs import find_lungs
 from cbir_node.imaging.resampling import resample
-from cbir_node.phantoms.chest_study import Lesion
+from cbir_node.phantoms.chest_study import ChestStudy, Lesion
 from cbir_node.retrieval.model import Model
 
 PRIOR = np.full(matching.WEIGHTS, 0.1, dtype=np.float32)
@@ -46,7 +46,10 @@ class Seen:
 
 
 def see(entry: Entry) -> Seen:
-    study = entry.make()
+    return seen_in(entry, entry.make())
+
+
+def seen_in(entry: Entry, study: ChestStudy) -> Seen:
     lungs = find_lungs(study.ct)
     assert lungs is not None
     return Seen(entry, compose(lungs, study.pet), study.lesions)

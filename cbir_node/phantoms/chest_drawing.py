@@ -144,8 +144,8 @@ def _heart_and_vessels(grid: Grid, marks: Landmarks, heart: NDArray[np.float64],
         tube(grid, arch[:5], 14),
         tube(grid, arch[4:], 12),
         tube(grid, [(-24, -28, 70), (-26, -26, -55)], 9),
-        tube(grid, [(24, -58, -50), (24, -30, -14), marks.left_hilum], 11),
-        tube(grid, [(20, -24, -16), (-12, -16, -20), marks.right_hilum], 10),
+        tube(grid, [(24, -58, -50), (24, -30, -14), tuple(marks.left_hilum)], 11),
+        tube(grid, [(20, -24, -16), (-12, -16, -20), tuple(marks.right_hilum)], 10),
     ]
 
 
@@ -186,4 +186,4 @@ def _airways(grid: Grid, hu: Field, marks: Landmarks) -> None:
     tube(grid, marks.trachea, 12).paint(hu, 30.0)
     tube(grid, marks.trachea, 9).paint(hu, _AIR_HU)
     for side in OUTWARD:
-        tube(grid, [(0, 0, 4), marks.hilum(side) * (0.85, 1, 1.1) + (0, 8, 0)], 6.2).paint(hu, _AIR_HU)
+        tube(grid, [(0, 0, 4), tuple(marks.hilum(side) * (0.85, 1, 1.1) + (0, 8, 0))], 6.2).paint(hu, _AIR_HU)

@@ -85,7 +85,8 @@ def _room(chest: Chest, pattern: Pattern, radius_mm: float, lung: masks.Mask) ->
         else:
             fits &= clearance.values > 1.1 * radius_mm + 12
     centers = clearance.grid.to_patient(np.argwhere(fits))
-    return centers[np.linalg.norm(centers - chest.landmarks.hilum(pattern.side), axis=1) > radius_mm + 30]
+    from_hilum_mm = np.linalg.norm(centers - chest.landmarks.hilum(pattern.side), axis=1)
+    return np.asarray(centers[from_hilum_mm > radius_mm + 30])
 
 
 def _sparing_airways(chest: Chest, shape: Shape) -> Shape:

@@ -28,7 +28,8 @@ def normal_uptake(chest: Chest, rng: np.random.Generator) -> tuple[Field, tuple[
 
 def _uneven(chest: Chest, shape: Shape, level: float, depth: float, rng: np.random.Generator) -> Field:
     """Uptake that reaches `level`, and falls short of it by up to the share `depth`."""
-    return level * (1 - depth * (0.5 + 0.5 * ripple(chest.ct.grid, shape.box, rng.uniform(45, 90), rng)))
+    field = ripple(chest.ct.grid, shape.box, rng.uniform(45, 90), rng)
+    return np.asarray(level * (1 - depth * (0.5 + 0.5 * field)), dtype=np.float32)
 
 
 def _myocardium(chest: Chest, uptake: Field, rng: np.random.Generator) -> None:

@@ -17,7 +17,7 @@ _PARTNERS = 6
 
 @dataclass(frozen=True, slots=True)
 class LinearDistance:
-    """A distance between numbered cases that is `weights @ terms`, where the terms may depend on the weights."""
+    """A distance `weights @ terms` between numbered cases. The terms may depend on the weights."""
 
     terms: Callable[[Weights, int, Indices], NDArray[np.float32]]
     """From one case to n others, (n, weights)."""

@@ -55,7 +55,7 @@ class Anatomy:
 
     def from_airway(self, point_mm: Point) -> Point:
         """A point from the airway in its slice, with its height above the carina."""
-        return point_mm - np.append(self.airway_mm[self.slice_of(point_mm)], self.carina_mm[2])
+        return np.asarray(point_mm - np.append(self.airway_mm[self.slice_of(point_mm)], self.carina_mm[2]))
 
     @cached_property
     def heart_side(self) -> float:
@@ -75,7 +75,7 @@ class Anatomy:
         """`outward` is the sign of x on that side."""
         middle_mm = np.clip(self.bounds_mm[:, 0].mean(), self.carina_mm[0] - 16, self.carina_mm[0] + 16)
         center_mm = np.array([(self.carina_mm[0] + middle_mm) / 2, *self.carina_mm[1:]])
-        return center_mm + _HILUM_MM * (outward, 1, 1)
+        return np.asarray(center_mm + _HILUM_MM * (outward, 1, 1))
 
 
 def survey(lungs: Lungs) -> Anatomy:
@@ -93,7 +93,7 @@ def survey(lungs: Lungs) -> Anatomy:
     x, y, z = _axes_mm(ct)
     airway_mm = _airway(lungs.airways.values[box], carina_mm, x, y, z)
     occupied = aerated.any(axis=2)
-    filled = np.flatnonzero(occupied.any(axis=1))
+    filled = np.flatnonzero(aerated.any(axis=(1, 2)))
     backs_mm = np.where(occupied, y[..., 0], -np.inf).max(axis=1)
     anatomy = Anatomy(
         ct=ct.with_values(np.ascontiguousarray(ct.values)),
@@ -145,11 +145,11 @@ def _airway(airways: Mask, carina_mm: Point, x: Point, y: Point, z: Point) -> ND
 
 
 def _cavity(aerated: NDArray[np.uint8], midline: float) -> Mask:
-    """The hull of the lungs. Where one has lost its air, the other's mirror image shows how far it reached."""
+    """The hull of the lungs. Where one has lost its air, the other's mirror image stands in."""
     lungs = aerated > 0
     columns = np.round(2 * midline - np.arange(lungs.shape[2])).astype(int)
     mirrored = lungs[..., np.clip(columns, 0, lungs.shape[2] - 1)]
-    return masks.convex_hull(lungs | masks.eroded(mirrored, STEP_MM, 15))
+    return masks.convex_hull(lungs | masks.eroded(mirrored, STEP_MM, 9))
 
 
 def _draw_zones(anatomy: Anatomy, aerated: NDArray[np.uint8]) -> None:

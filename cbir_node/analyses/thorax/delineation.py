@@ -36,13 +36,13 @@ def delineate(pet: Volume, seeds: NDArray[np.intp], allowed: Mask | None = None)
 
     hottest = float(values[above(_HOT * values[at_seeds].max())].max())
     level = float(values[above(_HOT * hottest)].mean())
-    distance_mm = masks.distance_mm(
-        masks.filled_in_slices(above(hottest / 2)), pet.grid.spacing_mm, _BACKGROUND_MM[1]
-    )
+    cooler = values[values < _HOT * hottest]
+    roughly = above((hottest + np.percentile(cooler, 75)) / 2 if len(cooler) else 0.9 * hottest)
+    distance_mm = masks.distance_mm(masks.filled_in_slices(roughly), pet.grid.spacing_mm, _BACKGROUND_MM[1])
     shell = values[(distance_mm > _BACKGROUND_MM[0]) & (distance_mm <= _BACKGROUND_MM[1])]
     shell = shell[shell < hottest]  # without a hotter neighbor
     background = float(np.percentile(shell, _BACKGROUND_PERCENTILE)) if len(shell) else 0.0
-    mask = above(min(background + _SHARE * level, _HOT * hottest))
+    mask = above(min(background + _SHARE * level, (background + hottest) / 2))
     return pet.with_values(mask).cropped(masks.bounding_box(mask, 1))
 
 
@@ -74,7 +74,7 @@ def _longest_diameter_mm(outline: Volume) -> float:
 
 
 def _suv_peak(pet: Volume, voxels: NDArray[np.intp]) -> float:
-    """The highest mean in a ball of 1 ml around one of these voxels. A voxel counts by its share in the ball."""
+    """The highest mean in a ball of 1 ml around one of these voxels, with voxels counted in part."""
     spacing_mm = pet.grid.spacing_mm
     reach = np.ceil(_PEAK_RADIUS_MM / spacing_mm - 0.5).astype(int)
     steps = np.argwhere(np.ones(2 * reach + 1)) - reach

@@ -48,7 +48,7 @@ def describe(
 def _appearance(
     scene: Scene, detection: Detection, lesion: Lesion, finding: Finding
 ) -> tuple[list[float], NDArray[np.float64]]:
-    """The paper's 57 features, and the local features: ring sectors, and the regions in and beside the ROI."""
+    """The paper's 57 features, and the local ones: ring sectors, and regions in and beside the ROI."""
     box, roi = as_mask(scene, lesion.focus.core, REACH_MM)
     rings, tissues = draw_rings(roi, lesion.place.outward), detection.tissues[box]
     hu = np.clip(scene.hu[box], -1000, 150)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from cbir_node.analyses.thorax.anatomy import Zone
-from cbir_node.analyses.thorax.foci import Focus, find_foci, joined, parts
+from cbir_node.analyses.thorax.foci import Focus, above, find_foci, joined, parts
 from cbir_node.analyses.thorax.normal_uptake import BROWN_FAT, HEART, NOISE, is_pulmonary, normal_cause
 from cbir_node.analyses.thorax.places import Place, locate
 from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
@@ -131,9 +131,8 @@ def _join_lobes(scene: Scene, foci: list[Focus], detector: Model) -> list[Focus]
         is_mass = odds > 0 or focus.diameter_mm > _LARGEST_NODE_MM
         is_bridged = focus.saddle > max(0.15 * focus.uptake, min(1.3, 0.6 * focus.uptake))
         is_fused = focus.saddle > max(0.3 * focus.uptake, 4)
-        tree = KDTree(focus.core)
         gaps_mm = [
-            tree.query(other.core, distance_upper_bound=10)[0].min() * STEP_MM
+            _gap_mm(scene, focus, other)
             if (is_bridged and is_mass and mass) or (is_fused and (is_mass or mass))
             else np.inf
             for other, mass in kept
@@ -144,6 +143,13 @@ def _join_lobes(scene: Scene, foci: list[Focus], detector: Model) -> list[Focus]
         else:
             kept.append((focus, is_mass))
     return [focus for focus, _ in kept]
+
+
+def _gap_mm(scene: Scene, focus: Focus, hotter: Focus) -> float:
+    own, other = (
+        np.vstack([each.hot, above(scene, each.territory, focus.bridge)]) for each in (focus, hotter)
+    )
+    return float(KDTree(own).query(other, distance_upper_bound=_LOBE_GAP_MM / STEP_MM + 1)[0].min() * STEP_MM)
 
 
 def _sort_out(scene: Scene, foci: list[Focus], detector: Model) -> tuple[Lesion, ...]:

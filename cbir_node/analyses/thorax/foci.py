@@ -50,6 +50,11 @@ class Focus:
     """The diameter of the largest ball in the core."""
 
     @property
+    def bridge(self) -> float:
+        """The uptake of the hot tissue through which it meets a hotter focus. Infinite if they meet in blood."""
+        return 0.8 * self.saddle if self.saddle > 2 else np.inf
+
+    @property
     def diameter_mm(self) -> float:
         """Of a ball with the core's volume."""
         return float(STEP_MM * (6 * len(self.core) / np.pi) ** (1 / 3))
@@ -95,8 +100,12 @@ def _foci(scene: Scene, rois: Mask, within: Box, hills: Hills) -> list[Focus]:
 def joined(scene: Scene, first: Focus, second: Focus) -> Focus:
     """One focus of two. The first is the hotter."""
     peaks, territory = np.vstack([first.peaks, second.peaks]), np.vstack([first.territory, second.territory])
-    box, core = as_mask(scene, np.vstack([first.hot, second.hot]), 0)
+    box, core = as_mask(scene, np.vstack([first.hot, second.hot, above(scene, territory, second.bridge)]), 0)
     return _focus(scene, peaks, first.saddle, territory, _voxels(masks.filled_in_slices(core), box))
+
+
+def above(scene: Scene, voxels: Voxels, uptake: float) -> Voxels:
+    return np.asarray(voxels[scene.uptake[tuple(voxels.T)] >= uptake])
 
 
 def as_mask(scene: Scene, voxels: Voxels, margin_mm: float) -> tuple[Box, Mask]:

@@ -56,10 +56,13 @@ def distances(weights: Floats, query: Blocks, gallery: Gallery) -> Floats:
     widths = (len(weights), query[FEATURES].shape[1], features.values.shape[1], len(patterns.values))
     if widths != (WEIGHTS, ROI_FEATURES, ROI_FEATURES, len(gallery)):
         raise ValueError("The model, the query and the stored cases are not of one feature version.")
+    pattern, own, own_shares = (np.array(query[name], order="C") for name in (PATTERN, FEATURES, SHARES))
     return np.asarray(
         _scan(
             weights,
-            *(np.ascontiguousarray(query[name]) for name in (PATTERN, FEATURES, SHARES)),
+            pattern,
+            own,
+            own_shares,
             patterns.values,
             features.values,
             shares.values,

@@ -11,6 +11,8 @@ NOISE, BROWN_FAT, HEART = "noise", "brown fat", "heart"
 
 _LEAST_IN_LUNG, _LEAST_ELSEWHERE = 0.8, 1.35
 """In multiples of the blood pool, like all uptake here. Aerated lung has about a third."""
+_LEAST_SUV = 1.4
+"""After smoothing. A small lesion then has an SUVmax of about 2."""
 _MILD = 2.2
 """The liver and resting marrow stay below this."""
 _ABOVE_EXPECTED, _ABOVE_NOISE = 1.2, 3.0
@@ -59,6 +61,7 @@ def _is_faint(scene: Scene, focus: Focus) -> bool:
     expected = float(scene.expected[tuple(peaks.T)].max())
     least = _LEAST_IN_LUNG if focus.around[Zone.LUNG] > 0.62 else _LEAST_ELSEWHERE
     spread = _ABOVE_NOISE * scene.noise * np.sqrt(expected)
+    least = max(least, scene.lung_ceiling, _LEAST_SUV / scene.blood_suv)
     if focus.uptake < max(_ABOVE_EXPECTED * expected + spread, least):
         return True
     return bool(focus.uptake - focus.saddle < max(0.2 * focus.uptake, spread) and focus.uptake < 4)
@@ -85,7 +88,7 @@ def _organ(scene: Scene, focus: Focus) -> str | None:
         return "bone"
     across = anatomy.from_airway(focus.center_mm)[0]
     # A tumor in a collapsed lobe has no lung around it.
-    in_cavity = abs(across) > 35 and focus.uptake > 3 and np.mean(anatomy.cavity[tuple(focus.core.T)]) > 0.9
+    in_cavity = abs(across) > 35 and focus.uptake > 3 and np.mean(anatomy.cavity[tuple(focus.core.T)]) > 0.7
     if inside[Zone.WALL] > 0.5 and not in_cavity:
         return "chest wall"
     if focus.center_mm[2] > anatomy.apex_mm - 15 and _is_symmetric(scene, focus):

@@ -38,6 +38,8 @@ class Scene:
     blood_suv: float
     noise: float
     """The standard deviation of `uptake` in the blood pool."""
+    lung_ceiling: float
+    """The `uptake` that noise does not reach in aerated lung."""
     has_brown_fat: bool
     lung_share_seen: float
 
@@ -62,15 +64,29 @@ def compose(lungs: Lungs, pet: Volume) -> Scene:
     blood_suv, noise = _blood_pool(anatomy, suv, covered)
     near_cavity = masks.dilated(anatomy.cavity, STEP_MM, 4 * STEP_MM)
     searched = (near_cavity | (zones == Zone.INLET)) & masks.eroded(covered, STEP_MM, _END_MM)
-    share = np.count_nonzero(aerated & covered) / np.count_nonzero(aerated)
     density = np.clip(1 + anatomy.ct.values / 1100, 0.25, 1) * np.where(
         zones == Zone.INLET, np.float32(0.8), 1
     )
     expected = gaussian(density, _RESOLUTION_MM / STEP_MM)
     uptake = suv / np.float32(blood_suv)
     return Scene(
-        anatomy, pet, uptake, expected, searched, blood_suv, noise, _has_brown_fat(anatomy, uptake), share
+        anatomy=anatomy,
+        pet=pet,
+        uptake=uptake,
+        expected=expected,
+        searched=searched,
+        blood_suv=blood_suv,
+        noise=noise,
+        lung_ceiling=_ceiling(uptake[aerated & covered & (expected < 0.45)]),
+        has_brown_fat=_has_brown_fat(anatomy, uptake),
+        lung_share_seen=np.count_nonzero(aerated & covered) / np.count_nonzero(aerated),
     )
+
+
+def _ceiling(values: NDArray[np.float32]) -> float:
+    """Seven standard deviations above the median: a million noisy voxels have a long tail."""
+    median, high = np.percentile(values[::5], [50, 84]) if len(values) else (0, 0)
+    return float(median + 7 * (high - median))
 
 
 def _has_brown_fat(anatomy: Anatomy, uptake: NDArray[np.float32]) -> bool:
@@ -94,9 +110,10 @@ def _blood_pool(anatomy: Anatomy, suv: NDArray[np.float32], covered: Mask) -> tu
         raise NotEligible("The PET does not cover the mediastinum, whose blood pool is the reference.")
     values = values[values <= 1.8 * np.percentile(values, 25)]  # without myocardium and disease
     low, median, high = np.percentile(values, [25, 50, 75])
-    if not _PLAUSIBLE_BLOOD_SUV[0] <= median <= _PLAUSIBLE_BLOOD_SUV[1]:
+    least, most = _PLAUSIBLE_BLOOD_SUV
+    if not least <= median <= most:
         raise NotEligible(
-            f"The blood pool has an SUV of {median:.2g}, outside the plausible {_PLAUSIBLE_BLOOD_SUV[0]:g} to "
-            f"{_PLAUSIBLE_BLOOD_SUV[1]:g}. Check PatientWeight, RadionuclideTotalDose and the injection."
+            f"The blood pool has an SUV of {median:.2g}, outside the plausible {least:g} to {most:g}. "
+            "Check PatientWeight, RadionuclideTotalDose and the injection."
         )
     return float(median), float((high - low) / 1.35 / median)

@@ -33,11 +33,10 @@ def choose(study: StudyImages) -> Chosen | Declined:
     pets = sorted((pet for pet in study.of("PT") if pet.uid not in reasons), key=_flaws)
     chests = _Chests(reasons)
     for pet in pets:
-        cts, others = rank_cts(
-            study.of("CT"), largest_step_mm=_LARGEST_CT_STEP_MM, ideal_step_mm=_IDEAL_CT_STEP_MM, pet=pet
-        )
+        cts, others = _rank(study.of("CT"), pet)
+        misfits: dict[str, str] = {}
         reasons.update({uid: why for uid, why in others.items() if uid not in {ct.uid for ct in cts}})
-        for ct in cts:
+        for position, ct in enumerate(cts):
             if not (chest := chests.load(ct)):
                 continue
             try:
@@ -45,8 +44,9 @@ def choose(study: StudyImages) -> Chosen | Declined:
                 scene = compose(chest[1], placed.pet)
             except NotEligible as error:
                 reasons.setdefault(pet.uid, str(error))
-                others[ct.uid] = "The PET could not be analyzed with this CT."
+                misfits[ct.uid] = "The PET could not be analyzed with this CT."
                 continue
+            others = misfits | _rank(cts[position:], pet)[1]
             others |= {other.uid: _why_not(other, pet) for other in pets if other is not pet}
             unused = {uid: why for uid, why in (others | reasons).items() if uid not in (pet.uid, ct.uid)}
             return Chosen(pet, ct, chest[0], placed, scene, unused)
@@ -55,6 +55,10 @@ def choose(study: StudyImages) -> Chosen | Declined:
     for ct in study.of("CT"):
         reasons.setdefault(ct.uid, "The study has no usable FDG PET of the thorax to go with this CT.")
     return Declined(reasons)
+
+
+def _rank(cts: list[Series], pet: Series) -> tuple[list[Series], dict[str, str]]:
+    return rank_cts(cts, largest_step_mm=_LARGEST_CT_STEP_MM, ideal_step_mm=_IDEAL_CT_STEP_MM, pet=pet)
 
 
 class _Chests:

@@ -1,0 +1,123 @@
+"""Measures the thorax analysis on the simulated cohort, through `index` and `similar`.
+
+    python -m benchmarks.thorax.evaluate WORK
+
+It writes results.md, the curve and the contact sheets into the folder WORK, beside 6 GB of DICOM and
+the node's data. A second run reuses what is there, so start from an empty folder after any change.
+"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from joblib import Memory
+from numpy.typing import NDArray
+from rich.progress import track
+
+from benchmarks.thorax import baselines, figures, tables, through_node
+from benchmarks.thorax.cohort import TEST, Entry, cohort
+from benchmarks.thorax.fit import PRIOR, STIFFNESS, fitting_cohort, see, seen_in
+from benchmarks.thorax.observation import Observation, observe
+from benchmarks.thorax.rankings import ranked
+from cbir_node.analyses.thorax import matching
+from cbir_node.analyses.thorax.analysis import Thorax
+from cbir_node.analyses.thorax.regions import find_regions
+from cbir_node.retrieval.gallery import Gallery
+from cbir_node.retrieval.triplets import learn_weights
+
+_MIRROR = np.diag([-1.0, 1, 1, 1])
+
+
+def _fit_baselines() -> tuple[baselines.Fitted, dict[str, NDArray[np.float32]]]:
+    """On the studies, and by the learning, that gave the shipped model."""
+    entries = fitting_cohort()
+    fitted = baselines.fit_baselines([see(entry) for entry in entries[:24]])
+    scenes = (see(entry).scene for entry in track(entries, "Fitting the baselines"))
+    cases = [baselines.describe(scene, find_regions(scene), fitted) for scene in scenes]
+    labels, patients = [entry.label for entry in entries], [entry.number for entry in entries]
+    weights = {}
+    for name, method in baselines.METHODS.items():
+        equal = np.full(method.width, PRIOR[0])
+        learned = method.is_learned
+        weights[name] = (
+            learn_weights(method.distance(cases), labels, patients, equal, STIFFNESS) if learned else equal
+        )
+    return fitted, weights
+
+
+def _first_visit(work: Path, entry: Entry, fitted: baselines.Fitted) -> Observation:
+    study = entry.make()
+    through_node.write(work, entry, study)
+    return observe(seen_in(entry, study), study.ct, fitted)
+
+
+def _write(work: Path, entry: Entry, *, mirrored: bool) -> None:
+    study = replace(entry, visit=0).make().moved(_MIRROR) if mirrored else entry.make()
+    through_node.write(work, entry, study)
+
+
+def _distances(
+    seen: Sequence[Observation], weights: dict[str, NDArray[np.float32]]
+) -> dict[str, NDArray[np.float32]]:
+    """Between all studies, by each method. A study without findings is infinitely far in the node's."""
+    analysis, model = Thorax(), Thorax().shipped_model()
+    cases = np.flatnonzero([each.descriptors is not None for each in seen])
+    blocks = [analysis.embed(model, each.descriptors) for each in seen if each.descriptors is not None]
+    gallery, equal = Gallery.of(blocks, [None] * len(blocks)), np.ones(matching.WEIGHTS, dtype=np.float32)
+    result = {name: np.full((len(seen), len(seen)), np.inf, dtype=np.float32) for name in tables.OWN}
+    result[tables.OWN[0]][np.ix_(cases, cases)] = [
+        1 - analysis.scores(model, query, gallery) for query in blocks
+    ]
+    result[tables.OWN[1]][np.ix_(cases, cases)] = [
+        matching.distances(equal, query, gallery) for query in blocks
+    ]
+    for name, method in baselines.METHODS.items():
+        distance = method.distance([each.baseline for each in seen])
+        result[name] = np.array([distance.distances(weights[name], one) for one in range(len(seen))])
+    return result | {"random": np.random.default_rng(0).random((len(seen), len(seen)), dtype=np.float32)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("work", type=Path)
+    work = parser.parse_args().work.resolve()
+    cached = Memory(work / "cache", verbose=0).cache
+    ask = cached(through_node.index_and_search)
+
+    entries = cohort(TEST, per_pattern=6, normals=24, real_normals=4)
+    fitted, weights = cached(_fit_baselines)()
+    seen = [cached(_first_visit)(work, entry, fitted) for entry in track(entries, "Simulating")]
+    records = ask(work, entries)
+
+    diseased = [entry for entry in entries if entry.pattern]
+    again, mirrored = (
+        [entry.again() for entry in diseased[::5]],
+        [replace(e, visit=9) for e in diseased[2::11]],
+    )
+    for entry in track([*again, *mirrored], "Scanning again, and mirroring"):
+        cached(_write)(work, entry, mirrored=entry in mirrored)
+    again_records, mirrored_records = ask(work, again), ask(work, mirrored)
+
+    position = {record["study_uid"]: index for index, record in enumerate(records)}
+    lists = {
+        tables.NODE: [[position[match["study_uid"]] for match in record["similar"]] for record in records]
+    }
+    lists |= {name: ranked(entries, matrix) for name, matrix in _distances(seen, weights).items()}
+    sections = [
+        tables.detection(seen, records),
+        tables.retrieval(entries, lists),
+        tables.repeats([records[entry.number] for entry in again], again_records),
+        tables.mirrors([records[entry.number] for entry in mirrored], mirrored_records),
+    ]
+    (work / "results.md").write_text("\n\n".join(sections) + "\n")
+    figures.curve(entries, lists, work / "thorax-curve.png")
+    figures.contact_sheets(seen, lists[tables.NODE], records, work)
+    print((work / "results.md").read_text())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""What the benchmark keeps of one study: its truth, and how each method describes it."""
+
+from dataclasses import dataclass
+
+from benchmarks.thorax import baselines
+from benchmarks.thorax.cohort import Entry
+from benchmarks.thorax.fit import Seen
+from cbir_node.analyses.thorax.description import describe
+from cbir_node.analyses.thorax.detection import detect, shipped_detector
+from cbir_node.analyses.thorax.findings import finding, outline
+from cbir_node.analyses.thorax.key_images import key_images
+from cbir_node.cases import Blocks
+from cbir_node.imaging.pictures import Picture
+from cbir_node.imaging.volume import Volume
+from cbir_node.phantoms.chest_study import Lesion
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Observation:
+    entry: Entry
+    lesions: tuple[Lesion, ...]
+    baseline: baselines.Description
+    descriptors: Blocks | None
+    """The product's, for the ranks beyond the node's short list. None without a finding."""
+    pictures: tuple[Picture, ...]
+
+
+def observe(seen: Seen, ct: Volume, fitted: baselines.Fitted) -> Observation:
+    scene = seen.scene
+    detection = detect(scene, shipped_detector())
+    baseline = baselines.describe(scene, detection.regions, fitted)
+    if not detection.lesions:
+        return Observation(seen.entry, seen.lesions, baseline, None, ())
+    outlines = [outline(scene, lesion.focus) for lesion in detection.lesions]
+    findings = [finding(scene, *pair) for pair in zip(detection.lesions, outlines, strict=True)]
+    pictures = tuple(image.rgb for image in key_images(scene, ct, findings, outlines))
+    return Observation(seen.entry, seen.lesions, baseline, describe(scene, detection, findings), pictures)

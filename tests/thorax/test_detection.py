@@ -1,0 +1,221 @@
+import zlib
+from functools import cache
+
+import numpy as np
+import pytest
+
+from benchmarks.thorax.truth import assign
+from cbir_node.analyses.thorax.delineation import RULE
+from cbir_node.imaging.resampling import resample
+from cbir_node.imaging.smoothing import smoothed
+from cbir_node.imaging.volume import Grid, Volume
+from cbir_node.phantoms.chest import Part, at_height
+from cbir_node.phantoms.chest_drawing import draw_chest
+from cbir_node.phantoms.chest_study import chest_study
+from cbir_node.phantoms.shapes import ellipsoid, offsets, tube
+from tests.thorax.chests import analyze, outcome, study
+
+PLANTED = [
+    (1, "right", "lung", "none"),
+    (2, "left", "wall", "same side"),
+    (3, "right", "hilum", "other side"),
+    (6, "left", "mediastinum", "same side"),
+]
+EVERYTHING = (slice(None),) * 3
+
+
+@pytest.mark.parametrize("case", PLANTED, ids=str)
+def test_planted_lesions_are_found_and_named(case):
+    lesions, found = study(*case).lesions, outcome(*case)
+    hits = assign([finding.center_mm for finding in found.findings], lesions)
+
+    assert len(hits) == len(lesions) == len(found.findings)
+    assert all(found.findings[i].kind == lesions[j].kind for i, j in hits.items())
+    tumor = found.findings[0]
+    assert (tumor.attributes["side"], tumor.attributes["site"]) == case[1:3]
+    assert tumor.name.startswith(f"{case[1]} lung")
+    assert RULE in found.notes
+
+
+def test_figures_are_read_from_the_pets_own_voxels():
+    pet, found = study(*PLANTED[2]).pet, outcome(*PLANTED[2])
+    for index, finding in enumerate(found.findings):
+        assert found.outlines[index].series_uid == "pet"
+        suv = pet.values[resample(found.outlines[index].mask, pet.grid).values]
+        figures = finding.measurements
+        assert figures["suv_max"] == suv.max()
+        assert figures["volume_ml"] == pytest.approx(len(suv) * pet.grid.voxel_ml)
+        assert figures["tlg_g"] == pytest.approx(suv.sum() * pet.grid.voxel_ml, rel=1e-4)
+        assert figures["suv_peak"] < figures["suv_max"]
+
+
+def test_a_mirrored_patient_changes_side_and_nothing_else():
+    mirrored = study(*PLANTED[2]).moved(np.diag([-1.0, 1, 1, 1]))
+    other = {"left": "right", "right": "left"}
+    for before, after in zip(
+        outcome(*PLANTED[2]).findings, analyze(mirrored.ct, mirrored.pet).findings, strict=True
+    ):
+        assert after.name.split() == [other.get(word, word) for word in before.name.split()]
+        assert after.measurements == pytest.approx(before.measurements)
+        assert after.center_mm == pytest.approx(np.array(before.center_mm) * (-1, 1, 1))
+
+
+def test_the_order_of_the_voxels_does_not_matter():
+    """Feet first and prone, with the PET stored as coronal slices."""
+    scan, flip = study(*PLANTED[1]), slice(None, None, -1)
+    pet = Volume(scan.pet.values.transpose(1, 0, 2), scan.pet.index_to_patient_mm[:, [1, 0, 2, 3]])
+    findings = analyze(scan.ct.cropped((flip, flip, flip)), pet).findings
+    for before, after in zip(outcome(*PLANTED[1]).findings, findings, strict=True):
+        assert after.name == before.name
+        assert after.measurements["suv_max"] == before.measurements["suv_max"]
+        assert after.center_mm == pytest.approx(before.center_mm, abs=1)
+
+
+def test_normal_studies_with_hot_organs_have_no_finding_and_no_case():
+    decoys = set()
+    for seed in (0, 1, 2, 5, 11):
+        normal = chest_study(seed, None, coarse=True)
+        found = analyze(normal.ct, normal.pet)
+        decoys |= set(normal.decoys)
+        assert (found.findings, found.cases, found.used) == ((), (), ("pet", "ct"))
+    assert decoys >= {"myocardium", "liver dome", "stomach", "marrow", "esophagus", "brown fat"}
+
+
+@cache
+def _chest():
+    return draw_chest(np.random.default_rng(3), 3.5)
+
+
+class Patient:
+    """A quiet chest with a blood pool of 2, in which each test plants its own disease."""
+
+    def __init__(self):
+        self.chest = _chest()
+        self.grid, self.hu = self.chest.ct.grid, self.chest.ct.values.copy()
+        self.suv = np.where(self.chest.parts == Part.WALL, 0.8, 2.0) * np.clip(1 + self.hu / 1000, 0, 1)
+
+    def plant(self, shape, suv, hu=None):
+        shape.paint(self.suv, suv)
+        if hu is not None:
+            shape.paint(self.hu, hu)
+
+    def ball(self, center_mm, diameter_mm, suv, hu=40.0):
+        self.plant(ellipsoid(self.grid, center_mm, diameter_mm / 2), suv, hu)
+
+    def collapse(self, where):
+        self.hu[where], self.suv[where] = 35, 1.8
+
+    def volumes(self):
+        pet = smoothed(self.chest.ct.with_values(self.suv), 2.5)
+        noise = np.random.default_rng(0).normal(1, 0.08, pet.values.shape).astype(np.float32)
+        return self.chest.ct.with_values(self.hu), pet.with_values(pet.values * noise)
+
+    def findings(self):
+        return analyze(*self.volumes()).findings
+
+
+def _kinds_and_sides(findings):
+    return [(finding.kind, finding.attributes["side"]) for finding in findings]
+
+
+def test_a_tumor_in_a_collapsed_lobe_is_kept():
+    patient = Patient()
+    patient.collapse((patient.chest.parts == Part.RIGHT_LUNG) & (offsets(patient.grid, EVERYTHING)[2] > -5))
+    patient.ball((-62, 0, 32), 34, 14)
+    assert _kinds_and_sides(patient.findings()) == [("tumor", "right")]
+
+
+def test_a_tumor_in_a_lung_without_any_air_is_kept():
+    patient = Patient()
+    patient.collapse(patient.chest.parts == Part.LEFT_LUNG)
+    patient.ball((66, 8, -16), 40, 14)
+    assert _kinds_and_sides(patient.findings()) == [("tumor", "left")]
+
+
+def test_a_tumor_in_a_pleural_effusion_is_kept():
+    patient = Patient()
+    patient.collapse((patient.chest.parts == Part.RIGHT_LUNG) & (offsets(patient.grid, EVERYTHING)[1] > 25))
+    patient.ball((-70, 50, -50), 32, 12)
+    assert _kinds_and_sides(patient.findings()) == [("tumor", "right")]
+
+
+def test_a_node_is_told_from_the_tumor_beside_it():
+    patient = Patient()
+    hilum = patient.chest.landmarks.right_hilum
+    patient.ball(hilum, 14, 9)
+    patient.ball(hilum + np.array([-37, 0, 0]), 42, 20)
+    tumor, node = patient.findings()
+    assert (tumor.kind, node.name) == ("tumor", "right hilar node")
+    assert node.measurements["suv_max"] < 10 < tumor.measurements["suv_max"]
+
+
+def test_a_necrotic_tumor_with_two_hot_poles_is_one_finding():
+    patient = Patient()
+    patient.ball((-75, 25, -30), 64, 7)
+    patient.ball((-75, 25, -30), 40, 0.5, hu=15.0)
+    for z_mm in (-56, -4):
+        patient.ball((-75, 25, z_mm), 14, 20)
+    (tumor,) = patient.findings()
+    assert tumor.measurements["diameter_mm"] == pytest.approx(66, abs=8)
+
+
+def test_nodes_without_a_tumor_stay_nodes():
+    patient = Patient()
+    marks = patient.chest.landmarks
+    patient.ball(marks.subcarinal, 18, 9)
+    patient.ball(at_height(marks.trachea, 100.0) + np.array([36, 0, 0]), 16, 9)
+    assert {finding.name for finding in patient.findings()} == {
+        "subcarinal node",
+        "left supraclavicular node",
+    }
+
+
+def test_what_is_hot_but_no_lesion_is_passed_over():
+    patient = Patient()
+    marks = patient.chest.landmarks
+    patient.ball(at_height(marks.spine, -30.0), 20, 10, hu=None)
+    patient.ball((-85, 60, 10), 8, 30, hu=None)  # a clot from the injection: hot, with nothing on the CT
+    patient.ball(marks.left_ventricle.mean(axis=0), 18, 12, hu=None)
+    patient.ball((-55, -20, -135), 25, 10, hu=None)
+    patient.plant(tube(patient.grid, marks.esophagus, 5), 7)
+    patient.ball((80, 30, -20), 24, 1.8)  # a nodule no hotter than blood
+    assert patient.findings() == ()
+
+
+def test_fifty_lesions_are_all_found_and_the_case_stays_small():
+    patient = Patient()
+    room = patient.chest.clearances_mm
+    clear = np.all([each.values > 12 for each in room.values()], axis=0)
+    centers = []
+    for point in room[Part.WALL].grid.to_patient(np.argwhere(clear)):
+        if len(centers) < 50 and all(np.linalg.norm(point - other) > 26 for other in centers):
+            centers.append(point)
+            patient.ball(point, 11, 15)
+    found = analyze(*patient.volumes())
+    assert len(centers) == len(found.findings) == 50
+    crops = found.cases[0].working_set.values()
+    assert sum(len(zlib.compress(crop.values.tobytes())) for crop in crops) < 6e5
+
+
+def test_a_whole_body_scan_with_air_in_the_head_gives_the_same_finding():
+    patient = Patient()
+    patient.ball((70, 30, 0), 25, 10)
+    low_mm, high_mm = patient.grid.bounds_mm
+    tall = Grid.covering(low_mm - (0, 0, 350), high_mm + np.array([0, 0, 245]), patient.grid.spacing_mm)
+    ct, pet = (
+        resample(volume, tall, outside=air) for volume, air in zip(patient.volumes(), (-1000, 0), strict=True)
+    )
+    top, bottom = np.array([4, -20, high_mm[2]]), np.array([0, 0, low_mm[2]])
+    for shape, hu, suv in [
+        (tube(tall, [top + np.array([0, 0, 55]), top + np.array([0, 0, 140])], 70), 35.0, 1.0),
+        (ellipsoid(tall, top + np.array([0, 0, 150]), 55), 35.0, 9.0),
+        (tube(tall, [top + np.array([0, -12, -10]), top + np.array([0, -30, 80])], 13), -1000.0, 0.0),
+        (tube(tall, [bottom - (0, 0, 125), bottom - (0, 0, 300)], 130), 30.0, 1.0),
+        (ellipsoid(tall, bottom - (0, 30, 110), (70, 35, 35)), -1000.0, 0.0),
+        (ellipsoid(tall, bottom - (0, 30, 280), 35), 10.0, 40.0),
+    ]:
+        shape.paint(ct.values, hu)
+        shape.paint(pet.values, suv)
+    (before,), (after,) = patient.findings(), analyze(ct, pet).findings
+    assert after.name == before.name
+    assert after.center_mm == pytest.approx(before.center_mm, abs=2)
