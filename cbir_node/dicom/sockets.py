@@ -40,5 +40,12 @@ def drain(association: Association) -> None:
         time.sleep(0.002)
 
 
+def cut(association: Association) -> None:
+    """End the connection at once, which frees a thread that waits inside a PDU."""
+    if connection := _connection(association):
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+
 def _connection(association: Association) -> socket.socket | None:
     return association.dul.socket.socket if association.dul.socket else None
