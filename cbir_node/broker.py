@@ -17,6 +17,7 @@ from cbir_node.settings import Settings
 log = logging.getLogger(__name__)
 
 WORK_TASK = "cbir_node.work"
+TICK_TASK = "cbir_node.tick"
 QUEUE = "cbir-node"
 _MOST_RINGS = 4
 """A worker that finds more work rings for the next one, so a few messages wake any number of workers."""

@@ -8,7 +8,7 @@ from celery import signals
 from cbir_node import broker
 from cbir_node.errors import Unavailable
 from cbir_node.logs import configure_logging
-from cbir_node.services import work
+from cbir_node.services import schedule, work
 from cbir_node.services.node import Node
 from cbir_node.settings import load_settings
 
@@ -36,6 +36,14 @@ def do_work() -> None:
         log.warning("%s", error)
 
 
+def tick() -> None:
+    try:
+        schedule.tick(node())
+    except Unavailable as error:
+        log.warning("%s", error)
+    _ring_for_more()
+
+
 def _ring_for_more() -> None:
     try:
         if work.has_work(node()):
@@ -45,3 +53,4 @@ def _ring_for_more() -> None:
 
 
 app.task(do_work, name=broker.WORK_TASK)
+app.task(tick, name=broker.TICK_TASK)

@@ -92,6 +92,14 @@ class Joins(Protocol):
 
 
 @runtime_checkable
+class Redescribes(Protocol):
+    """An analysis whose stored cases stay searchable when its `feature_version` is raised."""
+
+    def redescribe(self, case: Case) -> Blocks:
+        """Today's descriptors, from the findings and the working set. Raises `NotEligible` if those fall short."""
+
+
+@runtime_checkable
 class Appraises(Protocol):
     """An analysis whose findings matter only where they differ from those of other patients."""
 

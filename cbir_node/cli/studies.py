@@ -1,11 +1,13 @@
 """Commands on the studies that the node knows."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from cbir_node.cli import context
+from cbir_node.cli.archive import show_crawls
 from cbir_node.cli.context import KEY_HELP, AsJson, Key
 from cbir_node.cli.display import print_json, say, show_study, status_table
 
@@ -22,11 +24,16 @@ def status(
         int | None,
         typer.Option(min=1, help=f"The latest so many. Default: {_TABLE_ROWS}, and all with --json."),
     ] = None,
+    archive: Annotated[bool, typer.Option("--archive", help="Only the crawl's nights and coverage.")] = False,
 ) -> None:
-    """List the studies and their states, the last changed first."""
+    """List the studies and their states, the last changed first, and then the crawl's progress."""
+    from cbir_node.services.crawl.status import crawl_status
     from cbir_node.services.records import state_counts, status_records
 
     node, states = context.node(), [state] if state else []
+    if archive:
+        print(json.dumps(crawl_status(node))) if as_json else show_crawls(crawl_status(node))
+        return
     if as_json:
         print_json(status_records(node, states, limit))
         return
@@ -38,6 +45,8 @@ def status(
         + "".join(f", {count} {name}" for name, count in counts.items())
         + "."
     )
+    if node.settings.archive.peer:
+        show_crawls(crawl_status(node))
 
 
 @app.command()

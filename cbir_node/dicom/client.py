@@ -1,14 +1,16 @@
 """The node as a client: C-ECHO and C-STORE to a peer."""
 
 import io
+import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from pydicom import Dataset, dcmread, uid
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
-from pynetdicom.presentation import PresentationContext, build_context
+from pynetdicom.presentation import PresentationContext, build_context, build_role
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.status import code_to_category
 
@@ -17,7 +19,8 @@ from cbir_node.dicom.instances import RAW_SYNTAXES
 from cbir_node.errors import Unavailable
 from cbir_node.settings.peers import Peer
 
-_CONNECT_S, _ANSWER_S = 10, 60
+_CONNECT_S = 10
+_PDU_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +61,25 @@ def store(calling: str, peer: Peer, files: Sequence[bytes]) -> Iterator[Refusal 
 
 
 @contextmanager
-def associate(calling: str, peer: Peer, contexts: list[PresentationContext]) -> Iterator[Association]:
-    """An association that was accepted, though it is not established if none of the contexts was."""
+def associate(
+    calling: str, peer: Peer, contexts: list[PresentationContext], receives: Sequence[str] = ()
+) -> Iterator[Association]:
+    """An association that was accepted, though it is not established if none of the contexts was.
+
+    `receives` names the storage classes that the peer may send back over it, for C-GET.
+    """
     entity = AE(calling)
     entity.connection_timeout = entity.acse_timeout = _CONNECT_S
-    entity.dimse_timeout = entity.network_timeout = _ANSWER_S
-    handlers = [(evt.EVT_ACCEPTED, lambda event: sockets.tune(event.assoc, _ANSWER_S))]
+    entity.dimse_timeout = entity.network_timeout = peer.stall_seconds
+    handlers: list[Any] = [
+        (evt.EVT_CONN_OPEN, lambda event: sockets.tune(event.assoc, peer.stall_seconds)),
+        (evt.EVT_DATA_SENT, lambda event: sockets.acknowledge_quickly(event.assoc)),
+    ]
+    roles: list[Any] = [build_role(sop_class, scp_role=True) for sop_class in receives]
     try:
-        association = entity.associate(peer.host, peer.port, contexts, peer.ae_title, evt_handlers=handlers)  # type: ignore[arg-type]
+        association = entity.associate(
+            peer.host, peer.port, contexts, peer.ae_title, _PDU_BYTES, roles, evt_handlers=handlers
+        )
     except OSError as error:
         raise Unavailable(f"{describe(peer)} cannot be reached: {error.strerror}.") from error
     if association.is_rejected:
@@ -80,6 +94,13 @@ def associate(calling: str, peer: Peer, contexts: list[PresentationContext]) -> 
         yield association
     finally:
         association.release()
+
+
+def cut(association: Association) -> None:
+    """End it at once. An abort would wait for a thread that may be stuck inside a PDU."""
+    if (transport := association.dul.socket) and (connection := transport.socket):
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
 
 def _store_one(association: Association, dataset: Dataset, peer: Peer) -> Refusal | None:

@@ -9,6 +9,7 @@ from functools import partial
 from cbir_node import broker
 from cbir_node.dicom import client
 from cbir_node.errors import Refused, Unavailable
+from cbir_node.services.crawl.trial import try_query, try_retrieval
 from cbir_node.services.node import Node
 from cbir_node.settings import is_loopback
 from cbir_node.settings.peers import Peer
@@ -29,7 +30,11 @@ def run_checks(node: Node) -> Iterator[Check]:
         "database": _database,
         "broker": _broker,
     }
-    trials |= {f"peer {name}": partial(_peer, peer=peer) for name, peer in node.settings.peers.items()}
+    for name, peer in node.settings.peers.items():
+        if peer.retrieve != "dicomweb" or name == node.settings.reports.send_to:
+            trials[f"peer {name}"] = partial(_peer, peer=peer)
+    if node.settings.archive.peer:
+        trials |= {"archive query": try_query, "archive retrieval": try_retrieval}
     for name, trial in trials.items():
         try:
             yield Check(name, True, trial(node))

@@ -1,23 +1,22 @@
-"""The node's standing chores, each a loop of its own so that a slow PACS holds up nothing else."""
+"""The node's standing chores: cataloguing, waking workers, delivering and deleting."""
 
 import logging
 import threading
-from collections.abc import Callable
 from functools import partial
 
 from cbir_node import broker
 from cbir_node.errors import Unavailable
 from cbir_node.logs import where
 from cbir_node.services import intake
+from cbir_node.services.chores import Chore, run_chores
 from cbir_node.services.deliver import deliver_due
 from cbir_node.services.node import Node
+from cbir_node.services.prefetch import Prefetcher
 from cbir_node.services.queue import reclaim_silent
-from cbir_node.services.retention import purge_expired
+from cbir_node.services.retention import purge_crawled, purge_expired
 from cbir_node.store import jobs
 
 log = logging.getLogger(__name__)
-
-_PAUSE_AFTER_ERROR_S = 2.0
 
 
 class Clerk:
@@ -30,19 +29,16 @@ class Clerk:
         self._wake_sweep = threading.Event()
 
     def run(self, stop: threading.Event) -> None:
-        chores: list[tuple[Callable[[], object], float, threading.Event]] = [
-            (self._take_in, 0.05, stop),
-            (self._sweep, 2.0, self._wake_sweep),
-            (partial(deliver_due, self._node), 0.1, stop),
-            (partial(purge_expired, self._node), 2.0, stop),
+        chores = [
+            Chore(self._take_in, 0.05, stop),
+            Chore(self._sweep, 2.0, self._wake_sweep),
+            Chore(partial(deliver_due, self._node), 0.1, stop),
+            Chore(partial(purge_expired, self._node), 2.0, stop),
+            Chore(partial(purge_crawled, self._node), 2.0, stop),
         ]
-        threads = [threading.Thread(target=_repeat, args=(*chore, stop), daemon=True) for chore in chores]
-        for thread in threads:
-            thread.start()
-        stop.wait()
-        self._wake_sweep.set()
-        for thread in threads:
-            thread.join(timeout=2)  # whatever is cut off here is done again after the next start
+        if self._node.settings.worklist.peer:
+            chores.append(Chore(Prefetcher(self._node).poll_if_due, 1.0, stop))
+        run_chores(chores, stop)
 
     def _take_in(self) -> None:
         node = self._node
@@ -74,21 +70,3 @@ class Clerk:
             raise
         if is_due:
             broker.ring(self._app)
-
-
-def _repeat(
-    chore: Callable[[], object], pause_s: float, wake: threading.Event, stop: threading.Event
-) -> None:
-    last_problem = None
-    while not stop.is_set():
-        try:
-            chore()
-        except Exception as error:  # noqa: BLE001 - the loop must outlive anything
-            problem = str(error) if isinstance(error, Unavailable) else where(error)
-            if problem != last_problem:
-                log.error("%s", problem)
-            last_problem = problem
-            stop.wait(_PAUSE_AFTER_ERROR_S)
-        else:
-            last_problem = None
-            wake.wait(pause_s)

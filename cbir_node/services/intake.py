@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from cbir_node.dicom.arrival import heights_mm, series_signs, study_facts
 from cbir_node.dicom.instances import Instance, read_instance
 from cbir_node.errors import Refused
 from cbir_node.services.completeness import ArrivedSeries, Completeness, completeness
+from cbir_node.services.crawl.moves import true_source
+from cbir_node.services.do_not_fetch import is_forgotten
 from cbir_node.services.node import Node
 from cbir_node.services.queue import ANALYZE, queue_analysis
 from cbir_node.store import jobs, studies
@@ -22,6 +25,7 @@ from cbir_node.store.tables import InstanceRow, SpoolFileRow, State, StudyRow
 log = logging.getLogger(__name__)
 
 _BATCH = 100
+_IN_WORK = (State.QUEUED, State.ANALYZING)
 _UNASKED = "Its images are being read from a folder or the archive."
 
 
@@ -42,6 +46,23 @@ def recover(node: Node) -> None:
             node.spool.announce(name)
 
 
+def catalog_all(node: Node) -> None:
+    """Catch up now. A file that cannot be read is left to the clerk, who reports it."""
+    for name in node.spool.announced():
+        with suppress(OSError, Refused):
+            catalog(node, name)
+
+
+def is_being_sent(study: StudyRow) -> bool:
+    """Whether the PACS is sending it, so that only its silence tells when it is whole."""
+    return (
+        study.source == Source.SENT
+        and study.state == State.RECEIVING
+        and study.settles_at is not None
+        and study.reason != _UNASKED
+    )
+
+
 def catalog(node: Node, name: str) -> int | None:
     """Enter a spool file's new records. Returns its study's id, if it has a record."""
     while True:
@@ -60,6 +81,9 @@ def catalog(node: Node, name: str) -> int | None:
         arrivals = [_parse(record) for record in reading.records]
         with node.database.writing() as session:
             file = studies.spool_file(session, name)
+            if not file and not _is_welcome(node, session, name, reading.source, arrivals):
+                node.spool.delete(name)
+                return None
             if (file.catalogued_bytes if file else 0) == start:  # or else another process was quicker
                 study_id = _enter(node, session, file, name, reading, arrivals)
         if not reading.is_final and len(reading.records) < _BATCH:
@@ -89,6 +113,16 @@ def _parse(record: Record) -> _Arrival:
     return _Arrival(record, instance, heights_mm(instance))
 
 
+def _is_welcome(
+    node: Node, session: Session, name: str, source: Source, arrivals: Sequence[_Arrival]
+) -> bool:
+    """Not if the file was deleted meanwhile, or was fetched for a patient who is forgotten."""
+    if not node.spool.path(name).exists():
+        return False
+    first = arrivals[0].instance
+    return source != Source.CRAWLED or not is_forgotten(node, session, first.study_uid, first.patient)
+
+
 def _enter(
     node: Node,
     session: Session,
@@ -97,25 +131,28 @@ def _enter(
     reading: Reading,
     arrivals: Sequence[_Arrival],
 ) -> int:
-    study = (
-        studies.require(session, file.study_id)
-        if file
-        else _study_of(node, session, arrivals[0].instance, reading.source)
-    )
+    instances = [arrival.instance for arrival in arrivals]
+    study = studies.require(session, file.study_id) if file else None
+    study_uid = study.uid if study else instances[0].study_uid
+    source = true_source(session, study_uid, name, reading.source, instances, node.now())
+    study = study or _study_of(node, session, instances[0], source)
     file = file or SpoolFileRow(study_id=study.id, name=name)
     session.add(file)
     file.is_final, study.is_retained = reading.is_final, True
     if arrivals:
         file.catalogued_bytes = arrivals[-1].record.end
+    is_awaited = is_being_sent(study) or (study.source == Source.SENT and study.state in _IN_WORK)
     is_changed = _admit(node, session, study, name, arrivals)
-    is_newly_sent = reading.source == Source.SENT and study.source != Source.SENT
+    is_newly_sent = source == Source.SENT and study.source != Source.SENT
     if is_newly_sent:
         study.source, study.was_proven_complete = Source.SENT, False
     if is_changed or is_newly_sent or (arrivals and study.state == State.FAILED):
         jobs.cancel(session, ANALYZE, study.id)  # whatever it finds would be stale
         study.enter(State.RECEIVING, node.now())
-    if study.state == State.RECEIVING:
+    if study.state == State.RECEIVING and (source == Source.SENT or is_awaited):
         _set_wait(node, session, study, is_final=reading.is_final)
+    elif study.state == State.RECEIVING:  # whoever brings it knows when it is whole, and queues it then
+        study.settles_at, study.reason = node.now() + 3600, _UNASKED
     return study.id
 
 
@@ -185,9 +222,6 @@ def _readable(node: Node, row: InstanceRow | None) -> Instance | None:
 
 def _set_wait(node: Node, session: Session, study: StudyRow, *, is_final: bool) -> None:
     listener, now = node.settings.listener, node.now()
-    if study.source != Source.SENT:  # whoever brings it knows when it is whole, and queues it then
-        study.settles_at, study.reason = now + 3600, _UNASKED
-        return
     verdict = _completeness(node, studies.instances(session, study.id)) if is_final else Completeness.UNKNOWN
     if verdict == Completeness.PROVEN and not study.was_proven_complete:
         study.settles_at, study.reason, study.was_proven_complete = now, None, True

@@ -3,7 +3,8 @@
 import logging
 
 from cbir_node.services.node import Node
-from cbir_node.store import studies
+from cbir_node.store import sightings, studies
+from cbir_node.store.database import Session
 from cbir_node.store.tables import StudyRow
 
 log = logging.getLogger(__name__)
@@ -18,14 +19,26 @@ def purge_expired(node: Node, *, before: float | None = None, study_id: int | No
     with node.database.writing() as session:
         expired = studies.expired(session, before, study_id)
         for study in expired:
-            # The files go first. After a crash the study is still due, and no file is left without a row.
-            for name in studies.spool_files(session, study.id):
-                node.spool.delete(name)
-            studies.drop_instances(session, study.id)
-            study.is_retained, study.was_proven_complete = False, False
-            study.purged_series = _needed_series(study)
+            drop_dicom(node, session, study)
             log.info("Study %d: its DICOM was deleted.", study.id)
     return len(expired)
+
+
+def purge_crawled(node: Node) -> None:
+    """An analysis deletes its crawled study at once, unless it dies first or an association is still open."""
+    with node.database.reading() as session:
+        spent = sightings.spent_studies(session)
+    for study_id in spent:
+        purge_expired(node, before=node.now(), study_id=study_id)
+
+
+def drop_dicom(node: Node, session: Session, study: StudyRow) -> None:
+    # The files go first. After a crash the study is still due, and no file is left without a row.
+    for name in studies.spool_files(session, study.id):
+        node.spool.delete(name)
+    studies.drop_instances(session, study.id)
+    study.is_retained, study.was_proven_complete = False, False
+    study.purged_series = _needed_series(study)
 
 
 def _needed_series(study: StudyRow) -> dict[str, int]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.logs import where
+from cbir_node.services import upkeep
 from cbir_node.services.analyze import analyze_study
 from cbir_node.services.node import Node
 from cbir_node.services.queue import ANALYZE, put_back
@@ -16,7 +17,11 @@ from cbir_node.store.tables import State
 
 log = logging.getLogger(__name__)
 
-_HANDLERS: dict[str, Callable[[Node, Lease], None]] = {ANALYZE: analyze_study}
+_HANDLERS: dict[str, Callable[[Node, Lease], None]] = {
+    ANALYZE: analyze_study,
+    upkeep.TRAIN: upkeep.run_training,
+    upkeep.REDESCRIBE: upkeep.run_redescribing,
+}
 """Each deletes its job in the transaction that stores its result."""
 
 

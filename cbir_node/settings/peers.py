@@ -1,5 +1,11 @@
 """Settings of the other DICOM systems, and of the archive among them."""
 
+from datetime import date, time
+from typing import Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, HttpUrl, SecretStr, model_validator
+
 from cbir_node.settings.section import AeTitle, Port, Section
 
 
@@ -7,7 +13,38 @@ class Peer(Section):
     ae_title: AeTitle = "PACS"
     host: str = "127.0.0.1"
     port: Port = 104
+    retrieve: Literal["move", "get", "dicomweb"] = "move"
+    stall_seconds: float = Field(default=60, gt=0, le=86_400)
+    url: HttpUrl | None = None
+    token: SecretStr | None = None
+    user: str | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.retrieve == "dicomweb") != (self.url is not None):
+            raise ValueError('retrieve = "dicomweb" and url go together')
+        if self.url and self.url.username:
+            raise ValueError("the url must not hold a login: set user and password")
+        if (self.user is None) != (self.password is None) or (self.token and self.user):
+            raise ValueError("give either a token, or a user and a password")
+        return self
 
 
 class Archive(Section):
     peer: str | None = None
+    start: time = time(22)
+    end: time = time(6)
+    time_zone: ZoneInfo | None = None
+    since: date = date(1900, 1, 1)
+    look_back_days: int = Field(default=3, ge=0, le=366)
+    parallel: int = Field(default=2, ge=1, le=32)
+    queries_per_second: float = Field(default=50, gt=0)
+    images_per_second: float = Field(default=500, gt=0)
+    fetch_minutes: float = Field(default=30, gt=0)
+    retry_seconds: float = Field(default=5, gt=0, le=3600)
+    most_queued: int = Field(default=10, ge=1)
+    headroom_gb: float = Field(default=2, ge=0)
+    reconcile_per_night: int = Field(default=1000, ge=0)
+    train_from_cases: int = Field(default=200, ge=1)
+    train_after_growth: float = Field(default=0.25, gt=0)

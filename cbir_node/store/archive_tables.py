@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import JSON, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
+from cbir_node.store.jobs import Priority
 from cbir_node.store.tables import NEVER_REUSE_IDS, Row
 
 
@@ -54,6 +55,9 @@ class SightingRow(Row):
     keeps_dicom: Mapped[bool] = mapped_column(default=False)
     move: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """The C-MOVE that may still bring images. See `services.crawl.moves`."""
+
+    def reopen(self, now: float) -> None:
+        self.step, self.reason, self.priority, self.due_at = Step.WAITING, None, Priority.ARCHIVE, now
 
 
 class SpanRow(Row):

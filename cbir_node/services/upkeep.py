@@ -1,0 +1,103 @@
+"""Jobs that keep the index fit: training when it has grown, and new descriptors after an upgrade."""
+
+import logging
+import zipfile
+import zlib
+from dataclasses import replace
+
+from cbir_node.analyses.contract import Analysis, Redescribes
+from cbir_node.errors import NotEligible
+from cbir_node.services.index import embed_case
+from cbir_node.services.node import Node
+from cbir_node.services.search import load_case
+from cbir_node.services.training import train
+from cbir_node.store import cases, jobs, models, renewals
+from cbir_node.store.jobs import Lease, Priority
+from cbir_node.store.tables import CaseRow
+
+log = logging.getLogger(__name__)
+
+TRAIN, REDESCRIBE = "train", "redescribe"
+_BATCH = 10
+"""A worker then looks for more urgent work, so a sent study waits no longer than for an analysis."""
+
+
+def queue_training(node: Node) -> None:
+    settings = node.settings.archive
+    with node.database.writing() as session:
+        for name, count in cases.count_searchable(session).items():
+            analysis = node.analyses[name]
+            live = models.live(session, name, analysis.feature_version)
+            # The last attempt counts too, or a model that was turned down would be fitted again every night.
+            last = max(cases.counter(session, _bookmark(TRAIN, analysis)), live.cases if live else 0)
+            is_due = count >= max(settings.train_from_cases, last * (1 + settings.train_after_growth))
+            if is_due and not any(jobs.find(session, kind, _subject(name)) for kind in (TRAIN, REDESCRIBE)):
+                renewals.set_counter(session, _bookmark(TRAIN, analysis), count)
+                jobs.enqueue(session, TRAIN, _subject(name), Priority.ARCHIVE, node.now())
+
+
+def run_training(node: Node, lease: Lease) -> None:
+    if analysis := _analysis(node, lease):
+        result = train(node, analysis.name)
+        log.info("Training %s on %d cases: %s", analysis.name, result.cases, result.verdict)
+    with node.database.writing() as session:
+        session.delete(jobs.held(session, lease))
+
+
+def queue_redescribing(node: Node) -> None:
+    for analysis in node.analyses.values():
+        if isinstance(analysis, Redescribes) and _outdated(node, analysis):
+            with node.database.writing() as session:
+                if not jobs.find(session, REDESCRIBE, _subject(analysis.name)):
+                    jobs.enqueue(session, REDESCRIBE, _subject(analysis.name), Priority.INDEXED, node.now())
+
+
+def run_redescribing(node: Node, lease: Lease) -> None:
+    analysis = _analysis(node, lease)
+    rows = _outdated(node, analysis) if analysis else []
+    for row in rows:
+        assert analysis is not None
+        _redescribe(node, lease, analysis, row)
+    with node.database.writing() as session:
+        job = jobs.held(session, lease)
+        if analysis and rows:
+            renewals.set_counter(session, _bookmark(REDESCRIBE, analysis), rows[-1].id)
+            jobs.release(job, node.now())
+        else:
+            session.delete(job)
+
+
+def _redescribe(node: Node, lease: Lease, analysis: Analysis, row: CaseRow) -> None:
+    assert isinstance(analysis, Redescribes)
+    try:
+        case = load_case(node, row)
+        case = replace(case, descriptors=analysis.redescribe(case))
+    except (NotEligible, OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        log.warning(
+            "A case of study %d could not be described again (%s).", row.study_id, type(error).__name__
+        )
+        return
+    model = node.index.model(analysis.name)
+    embedding = embed_case(analysis, model, case.descriptors, case.findings)
+    with node.database.writing() as session:
+        jobs.held(session, lease)
+        renewals.renew(session, row, analysis.feature_version, case.descriptors, {model.version: embedding})
+
+
+def _outdated(node: Node, analysis: Analysis) -> list[CaseRow]:
+    with node.database.reading() as session:
+        after = cases.counter(session, _bookmark(REDESCRIBE, analysis))
+        return list(renewals.outdated(session, analysis.name, analysis.feature_version, after, _BATCH))
+
+
+def _bookmark(kind: str, analysis: Analysis) -> str:
+    return f"{kind} {analysis.name} {analysis.feature_version}"
+
+
+def _subject(name: str) -> int:
+    """A job's subject is a number."""
+    return zlib.crc32(name.encode()) >> 1
+
+
+def _analysis(node: Node, lease: Lease) -> Analysis | None:
+    return next((one for name, one in node.analyses.items() if _subject(name) == lease.subject), None)
