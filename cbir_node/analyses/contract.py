@@ -96,7 +96,7 @@ class Redescribes(Protocol):
     """An analysis whose stored cases stay searchable when its `feature_version` is raised."""
 
     def redescribe(self, case: Case) -> Blocks:
-        """Today's descriptors, from the findings and the working set. Raises `NotEligible` if those fall short."""
+        """Today's descriptors, from the findings and the working set. Raises `NotEligible` if it cannot."""
 
 
 @runtime_checkable

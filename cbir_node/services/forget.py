@@ -11,7 +11,7 @@ from cbir_node.services import audit, do_not_fetch, intake
 from cbir_node.services.hashes import patient_hash
 from cbir_node.services.node import Node
 from cbir_node.services.queue import ANALYZE
-from cbir_node.services.records import find_studies, require_one_patient
+from cbir_node.services.records import find_studies
 from cbir_node.services.retention import drop_dicom
 from cbir_node.services.separation import separate
 from cbir_node.store import cases, erasure, jobs, outbox, sightings, studies
@@ -50,14 +50,13 @@ def find_target(node: Node, typed: str, *, whole_patient: bool = False) -> Targe
             raise Refused(
                 "That names no patient: the ID is empty or a placeholder. Forget each study by its UID."
             )
-        own = [
-            study
-            for study in studies.by_patient_id(session, patient.id)
-            if _may_be_issuer(patient, study.issuer)
-        ]
-        require_one_patient(own)
+        own = [one for one in studies.by_patient_id(session, patient.id) if _is_of(patient, one)]
         seen = sightings.of_patient(session, patient_hash(node, patient.id))
-        uids = {one.uid for one in own} | {one.uid for one in seen if _may_be_issuer(patient, one.issuer)}
+        uids = {one.uid for one in own} | {
+            one.uid
+            for one in seen
+            if _may_be_issuer(patient, one.issuer) and not studies.by_uid(session, one.uid)
+        }
     if not uids and not whole_patient:
         raise Refused(
             "No study has that accession, study UID, patient ID or case key. "
@@ -103,6 +102,11 @@ def _catalogued(session: Session, typed: str) -> Sequence[StudyRow]:
         return find_studies(session, typed)
     except NotFound:
         return []
+
+
+def _is_of(patient: Patient, study: StudyRow) -> bool:
+    """One issuer and ID are one patient, even under a new name. Without an issuer, nothing may conflict."""
+    return study.issuer == patient.issuer or patient.conflict_with(study.patient) is None
 
 
 def _may_be_issuer(patient: Patient, issuer: str) -> bool:
