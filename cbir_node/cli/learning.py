@@ -28,9 +28,7 @@ def import_labels(
     result = labels.import_labels(context.node(), file)
     for line in result.unmatched:
         complain(line)
-    say(
-        f"Labelled {result.labelled} cases ({result.changed} changed); {len(result.unmatched)} rows unmatched."
-    )
+    say(f"Labelled {result.labelled} cases ({result.changed} new); {len(result.unmatched)} rows unmatched.")
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from pydicom import Dataset
 
 from cbir_node.dicom import folders
 from cbir_node.dicom.instances import encoded
@@ -59,7 +60,9 @@ def altered(images, **values):
             is_injection = (
                 keyword.startswith(("Radiopharmaceutical", "Radionuclide")) and "Information" not in keyword
             )
-            target = image.RadiopharmaceuticalInformationSequence[0] if is_injection else image
+            target = (
+                image.get("RadiopharmaceuticalInformationSequence", [Dataset()])[0] if is_injection else image
+            )
             if value is None:
                 target.pop(keyword, None)
             else:

@@ -1,5 +1,7 @@
 """Files in each accepted transfer syntax, made by DCMTK wherever it has the codec."""
 
+from pathlib import Path
+
 import imagecodecs
 import pydicom
 from pydicom import uid
@@ -29,7 +31,7 @@ STORESCU_OPTIONS = {
 def transcoded(source, target, syntax, *, as_unsigned=False):
     """With `as_unsigned`, the codestream holds the stored bits and no sign, as some scanners write it."""
     target.mkdir(parents=True)
-    for path in source.iterdir():
+    for path in filter(Path.is_file, source.iterdir()):
         if syntax in DCMTK and not as_unsigned:
             run(*DCMTK[syntax], path, target / path.name)
             continue

@@ -1,0 +1,81 @@
+import os
+
+import pytest
+
+from cbir_node.dicom.instances import encoded
+from cbir_node.services import intake
+from cbir_node.store.spool import Source, Spool
+from tests.support.studies import block
+
+RECORDS = [b"first", b"second record", b"the third and last"]
+
+
+def written(spool, records=RECORDS):
+    writer = spool.writer(Source.SENT)
+    for record in records:
+        writer.append([record[:2], record[2:]])
+    return writer
+
+
+def contents(spool, name):
+    reading = spool.read(name, 0, 100)
+    return [record.extent.read() for record in reading.records], reading.is_final
+
+
+@pytest.mark.parametrize("filler", [b"", bytes(64)], ids=["cut", "zeroed"])
+def test_a_file_cut_at_any_byte_gives_every_whole_record(tmp_path, filler):
+    spool = Spool(tmp_path)
+    (writer := written(spool)).close()
+    whole = spool.path(writer.name).read_bytes()
+    ends = [whole.index(record) + len(record) for record in RECORDS]
+    for size in range(len(whole) + 1):
+        spool.path(writer.name).write_bytes(whole[:size] + filler)
+        assert contents(spool, writer.name) == (RECORDS[: sum(end <= size for end in ends)], True)
+
+
+def test_one_rotten_record_costs_no_other(tmp_path):
+    spool = Spool(tmp_path)
+    (writer := written(spool)).close()
+    path = spool.path(writer.name)
+    path.write_bytes(path.read_bytes().replace(b"second", b"sEcond"))
+    assert contents(spool, writer.name) == ([RECORDS[0], RECORDS[2]], True)
+
+
+def test_a_file_that_is_being_written_is_read_but_never_cut(tmp_path):
+    spool = Spool(tmp_path)
+    writer = written(spool)
+    with spool.path(writer.name).open("ab") as file:
+        file.write(b"half of a prefix")
+    assert contents(spool, writer.name) == (RECORDS, False)
+    assert spool.path(writer.name).read_bytes().endswith(b"half of a prefix")
+    writer.close()
+
+
+def test_a_failed_write_leaves_no_part_of_its_record(tmp_path, monkeypatch):
+    spool, write = Spool(tmp_path), os.write
+    writer = written(spool)
+    before = spool.path(writer.name).read_bytes()
+
+    def fill_up(descriptor, data):
+        if bytes(data).startswith(b"big"):
+            raise OSError(28, "No space left on device")
+        return write(descriptor, data)
+
+    monkeypatch.setattr(os, "write", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        writer.append([b"big"])
+    writer.close()
+    assert spool.path(writer.name).read_bytes() == before
+
+
+def test_recovery_catalogs_what_no_marker_announces(bench):
+    images, spool = block("CT"), bench.node.spool
+    (writer := written(spool, [encoded(image) for image in images])).close()
+    spool.retire(writer.name)
+    os.truncate(spool.path(writer.name), spool.path(writer.name).stat().st_size - 10)
+    intake.recover(bench.node)
+    for name in spool.announced():
+        intake.catalog(bench.node, name)
+    assert bench.record(images[0].StudyInstanceUID)["series"][0]["instances"] == len(images) - 1
+    intake.recover(bench.node)
+    assert not spool.announced()
