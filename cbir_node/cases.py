@@ -24,6 +24,11 @@ class Finding:
     attributes: Mapping[str, str] = field(default_factory=dict)
     """Categories in the analysis's own words, such as `side` (`left`, `right`) and `site`."""
 
+    @property
+    def radius_mm(self) -> float:
+        """Of a ball of its volume."""
+        return float(10 * np.cbrt(3 * self.measurements["volume_ml"] / (4 * np.pi)))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Outline:

@@ -32,6 +32,8 @@ def _invite(demo: Demo) -> None:
         plain(
             f"The node is running as {own.ae_title} on {own.host} port {own.port}. Ctrl-C stops it.", "bold"
         ),
+        f"  Open the page:    {demo.node.settings.web.address}",
+        f"  Log in as:        demo, with the password {demo.add_user('demo')}",
         f"  Send it a study:  storescu -aec {own.ae_title} +sd +r {own.host} {own.port} FOLDER",
         f"  Ask it:           cbir-node --config {os.environ[CONFIG_VARIABLE]} status",
         f"  The PACS's files: {demo.pacs_folder}",

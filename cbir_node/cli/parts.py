@@ -32,10 +32,23 @@ def clerk(node: Node, stop: threading.Event) -> None:
     Clerk(node).run(stop)
 
 
+def crawler(node: Node, stop: threading.Event) -> None:
+    from cbir_node.services.crawl.crawler import Crawler
+
+    Crawler(node).run(stop)
+
+
+def web(node: Node, stop: threading.Event) -> None:
+    from cbir_node.web.server import serve_web
+
+    serve_web(node, stop)
+
+
 if __name__ == "__main__":
     try:
         settings = load_settings()
         configure_logging(settings.log_level)
-        {"listener": listener, "clerk": clerk}[sys.argv[1]](Node(settings), stop_on_signals())
+        part = {"listener": listener, "clerk": clerk, "crawler": crawler, "web": web}[sys.argv[1]]
+        part(Node(settings), stop_on_signals())
     except (Refused, Unavailable) as error:
         sys.exit(str(error))

@@ -15,11 +15,20 @@ app = typer.Typer()
 def serve(
     listener: Annotated[bool, typer.Option(help="Receive studies.")] = True,
     workers: Annotated[bool, typer.Option(help="Analyze them on this host.")] = True,
+    web: Annotated[bool, typer.Option(help="Serve the lookup page and the API.")] = True,
+    schedule: Annotated[bool, typer.Option(help="Start the nightly work.")] = True,
 ) -> None:
     """Run the whole node until SIGTERM or Ctrl-C."""
     from cbir_node.services import supervisor
 
-    supervisor.serve(context.node(), supervisor.stop_on_signals(), listener=listener, workers=workers)
+    supervisor.serve(
+        context.node(),
+        supervisor.stop_on_signals(),
+        listener=listener,
+        workers=workers,
+        web=web,
+        schedule=schedule,
+    )
 
 
 @app.command()

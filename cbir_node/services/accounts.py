@@ -19,6 +19,7 @@ from cbir_node.store.database import Session
 from cbir_node.store.reader_tables import CredentialRow, UserRow
 
 SHORTEST_PASSWORD = 10
+TOKEN_PREFIX = "cbir_"
 
 _NAME = re.compile(r"\w[\w.@\\+'-]{0,127}")
 _HASHER = PasswordHasher()
@@ -159,7 +160,7 @@ def _require(session: Session, name: str) -> UserRow:
 
 
 def _issue(node: Node, session: Session, user: UserRow, life_s: float, *, is_token: bool) -> str:
-    secret, now = f"cbir_{secrets.token_urlsafe(32)}", node.now()
+    secret, now = TOKEN_PREFIX + secrets.token_urlsafe(32), node.now()
     session.add(
         CredentialRow(
             digest=_digest(secret), user=user, is_token=is_token, used_at=now, expires_at=now + life_s

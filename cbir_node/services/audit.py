@@ -13,6 +13,8 @@ from cbir_node.store import audit
 from cbir_node.store.database import Session
 from cbir_node.store.reader_tables import AuditRow
 
+OPENED, LISTED, MATCHED, IMAGES = "opened the study", "saw it listed", "saw it as a match", "saw its images"
+
 _SAME_LOOK_S = 300
 _COLUMNS = (
     *("time", "user", "address", "action", "detail"),

@@ -8,6 +8,7 @@ import io
 import json
 import threading
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -26,11 +27,29 @@ from cbir_node.services import audit
 from cbir_node.services.node import Node
 from cbir_node.services.records import require_case, require_study
 from cbir_node.services.search import load_case
-from cbir_node.store import studies
-from cbir_node.store.tables import CaseRow
+from cbir_node.store import cases, studies
+from cbir_node.store.tables import CaseRow, StudyRow
 
 _LOADING = threading.Lock()
 """A reader who scrolls asks for many slices at once, and the series is decoded for the first alone."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Marking:
+    study: StudyRow
+    slices: int
+    circles: list[tuple[tuple[float, float, float], float]]
+    """The center and radius of each finding, in mm."""
+
+
+def marking(node: Node, actor: audit.Actor, study_id: int) -> Marking:
+    ct, _, _ = retained_ct(node, study_id)
+    with node.database.reading() as session:
+        study = require_study(session, study_id)
+    audit.saw(node, actor, {audit.OPENED: [study_id]})
+    return Marking(
+        study, len(ct.values), [(one.center_mm, one.radius_mm) for one in cases.findings_of(study)]
+    )
 
 
 def case_voxels(node: Node, actor: audit.Actor, key: str) -> bytes:
@@ -58,7 +77,7 @@ def ct_slice(node: Node, actor: audit.Actor, study_id: int, number: int) -> byte
     ct, _, _ = retained_ct(node, study_id)
     if not 0 <= number < len(ct.values):
         raise NotFound(f"The CT has slices 0 to {len(ct.values) - 1}.")
-    audit.saw(node, actor, {"saw images": [study_id]})
+    audit.saw(node, actor, {audit.IMAGES: [study_id]})
     one = ct.cropped((slice(number, number + 1), slice(None), slice(None)))
     size = np.array(one.values.shape)
     middle_mm, width_mm = one.grid.to_patient((size - 1) / 2), (size * one.grid.spacing_mm)[1:].max()
@@ -94,7 +113,7 @@ def _decoded(extents: tuple[Extent, ...]) -> tuple[Volume, str, str]:
 def _looked_at(node: Node, actor: audit.Actor, key: str) -> CaseRow:
     with node.database.reading() as session:
         row = require_case(session, key)
-    audit.saw(node, actor, {"saw images": row.study_ids})
+    audit.saw(node, actor, {audit.IMAGES: row.study_ids})
     return row
 
 

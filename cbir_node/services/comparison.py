@@ -98,8 +98,8 @@ def compare(
         made.query = _pane(node, query, made.chosen if whole else 0)
         _search(node, actor, made, made.query, count, filters)
     matched = [study_id for card in made.cards for study_id in card.pane.case.study_ids]
-    looks = {"opened the study": [study.id], "saw it in a list": [other.id for other in own]}
-    audit.saw(node, actor, looks | {"saw it as a similar case": matched})
+    looks = {audit.OPENED: [study.id], audit.LISTED: [other.id for other in own]}
+    audit.saw(node, actor, looks | {audit.MATCHED: matched})
     return made
 
 

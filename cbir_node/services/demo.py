@@ -1,6 +1,7 @@
 """A real node beside a stand-in PACS, which sends it synthetic studies and takes its reports."""
 
 import os
+import secrets
 import socket
 import tempfile
 import threading
@@ -14,7 +15,8 @@ from cbir_node.dicom.listener import Filing, Listener
 from cbir_node.dicom.synthesis import SyntheticStudy, study_files
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.phantoms.demo_cohort import DemoStudy
-from cbir_node.services import supervisor
+from cbir_node.services import accounts, supervisor
+from cbir_node.services.audit import Actor
 from cbir_node.services.node import Node
 from cbir_node.services.records import Record, records_of
 from cbir_node.settings import CONFIG_VARIABLE, Settings, load_settings
@@ -73,6 +75,12 @@ class Demo:
         if record["state"] != State.REPORTED:
             raise Refused(f"A synthetic study ended as {record['state']}: {record['reason']}")
         return record
+
+    def add_user(self, name: str) -> str:
+        """An administrator. Returns the password, which is new each time."""
+        password = "-".join(secrets.token_hex(2) for _ in range(3))
+        accounts.add(self.node, Actor("demo", ""), name, password, is_administrator=True)
+        return password
 
     def _state(self, uid: str) -> str | None:
         with self.node.database.reading() as session:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from cbir_node.services import audit
 from cbir_node.services.filters import Filters
 from cbir_node.services.node import Node
-from cbir_node.services.overview import LISTED
 from cbir_node.services.records import Keys, Record, find_studies, records_of, studies_with
 from cbir_node.services.search import search_study
-from cbir_node.store import overview, studies
+from cbir_node.store import cases, overview, remarks, studies
+from cbir_node.store.keys import as_key
+from cbir_node.store.reader_tables import Correction
 from cbir_node.store.tables import StudyRow
 
 
@@ -18,9 +19,27 @@ def similar_records(node: Node, typed: str) -> list[Record]:
     return todays_records(node, found)
 
 
-def candidates(node: Node, keys: Keys) -> Sequence[StudyRow]:
+def candidates(node: Node, actor: audit.Actor, keys: Keys) -> Sequence[StudyRow]:
     with node.database.reading() as session:
-        return studies_with(session, keys)
+        found = studies_with(session, keys)
+    if len(found) > 1:
+        audit.saw(node, actor, {audit.LISTED: [study.id for study in found]})
+    return found
+
+
+def finding_of(node: Node, study: StudyRow, keys: Keys) -> int | None:
+    """The finding that a case key stands for, or else the one that a reader has just marked."""
+    with node.database.reading() as session:
+        rows = cases.standing_for(session, study.id)
+        corrections = remarks.corrections(session, study.id)
+    named = [row for row in rows if row.key == as_key(keys.key or keys.q or "")]
+    marked = [
+        row
+        for last in corrections[-1:]
+        if last.kind == Correction.MARK
+        for row in cases.at(rows, last.center_mm)
+    ]
+    return next((row.anchor for row in (*named, *marked)), None)
 
 
 def todays_records(
@@ -36,14 +55,12 @@ def reported_records(node: Node, found: Sequence[StudyRow]) -> list[Record]:
         return records_of(session, found)
 
 
-def note_reading(node: Node, actor: audit.Actor, records: Sequence[Record], action: str = LISTED) -> None:
+def note_reading(node: Node, actor: audit.Actor, records: Sequence[Record], action: str) -> None:
     with node.database.reading() as session:
         matched = studies.ids_by_uid(
             session, {case["study_uid"] for one in records for case in one["similar"]}
         )
-    audit.saw(
-        node, actor, {action: [record["log_id"] for record in records], "saw it as a similar case": matched}
-    )
+    audit.saw(node, actor, {action: [record["log_id"] for record in records], audit.MATCHED: matched})
 
 
 def warm_up(node: Node) -> None:

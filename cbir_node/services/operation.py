@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from cbir_node.errors import Refused
+from cbir_node.services.crawl.requests import fetch_again
 from cbir_node.services.node import Node
 from cbir_node.services.queue import queue_analysis
 from cbir_node.services.records import find_studies
@@ -24,6 +25,8 @@ def retry(node: Node, typed: str | None) -> list[str]:
 
 
 def retry_study(node: Node, session: Session, study: StudyRow) -> str:
+    if fetch_again(session, study, node.now()):
+        return "it will be fetched again."
     report = next(iter(outbox.reports(session, study.id)), None)
     unsent = [row for row in report.objects if row.delivery != Delivery.SENT] if report else []
     can_resend = bool(unsent and node.settings.reports.send_to)

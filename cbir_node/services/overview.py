@@ -11,7 +11,6 @@ from cbir_node.services.records import require_study
 from cbir_node.store import overview, studies
 from cbir_node.store.tables import JobRow, ReportObjectRow, State, StudyRow
 
-LISTED = "saw it in a list"
 _MOST_ROWS = 25
 
 
@@ -33,7 +32,7 @@ def study_list(
     """A page of studies, and whether another follows."""
     with node.database.reading() as session:
         rows = overview.study_page(session, states, skip, most + 1, only_sent=only_sent)
-    audit.saw(node, actor, {LISTED: [study.id for study in rows[:most]]})
+    audit.saw(node, actor, {audit.LISTED: [study.id for study in rows[:most]]})
     return rows[:most], len(rows) > most
 
 
@@ -46,7 +45,7 @@ def operation(node: Node, actor: audit.Actor) -> Operation:
             overview.study_page(session, [State.FAILED], 0, _MOST_ROWS),
         )
     shown = [*(study for _, study in (*now.jobs, *now.undelivered)), *now.failed]
-    audit.saw(node, actor, {LISTED: {study.id for study in shown}})
+    audit.saw(node, actor, {audit.LISTED: {study.id for study in shown}})
     return now
 
 

@@ -71,14 +71,14 @@ def find_studies(session: Session, typed: str) -> Sequence[StudyRow]:
         raise NotFound(
             "No study has that accession, study UID, patient ID or case key. `status` lists the studies."
         )
-    require_one_patient(found)
+    if not is_one_patient(found):
+        raise Ambiguous(found)
     return found
 
 
-def require_one_patient(found: Sequence[StudyRow]) -> None:
+def is_one_patient(found: Sequence[StudyRow]) -> bool:
     patients = list({study.patient for study in found})
-    if len(found) > 1 and not all(first.is_same(second) for first in patients for second in patients):
-        raise Ambiguous(found)
+    return len(found) < 2 or all(first.is_same(second) for first in patients for second in patients)
 
 
 def status_records(node: Node, states: Collection[str] = (), most: int | None = None) -> Iterator[Record]:

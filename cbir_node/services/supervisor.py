@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -71,12 +72,28 @@ def worker_part(settings: Settings) -> Part:
     return Part("worker", ["celery", "--app=workers.app", "--quiet", "worker", *options])
 
 
-def serve(node: Node, stop: threading.Event, *, listener: bool = True, workers: bool = True) -> None:
+def serve(
+    node: Node,
+    stop: threading.Event,
+    *,
+    listener: bool = True,
+    workers: bool = True,
+    web: bool = True,
+    schedule: bool = True,
+) -> None:
     settings = node.settings
     parts = [own_part("clerk"), *([worker_part(settings)] if workers else [])]
     if listener:
         require_free_port("listener", settings.listener.host, settings.listener.port)
         parts.insert(0, own_part("listener"))
+    if web:
+        require_free_port("web", settings.web.host, settings.web.port)
+        _require_certificate(settings)
+        parts.append(own_part("web"))
+    if settings.archive.peer:  # without a schedule it still serves `crawl` and readers' requests
+        parts.append(own_part("crawler"))
+    if schedule:
+        parts.append(Part("schedule", ["celery", "--app=workers.schedule", "--quiet", "beat"]))
     with _only_one_serving(node):
         node.database.close()  # migrated once, before the parts open it
         (settings.data_dir / "host").write_text(socket.gethostname())
@@ -130,6 +147,21 @@ def require_free_port(section: str, host: str, port: int) -> None:
         raise Refused(
             f"Cannot listen on {host} port {port}: {cause}. Stop what uses it, or change {section}.port."
         ) from error
+
+
+def _require_certificate(settings: Settings) -> None:
+    try:
+        if own := settings.web.certificate:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+                own, settings.web.private_key, password=""
+            )
+    except OSError as error:
+        cause = (
+            "They are not a PEM pair without a password"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise Refused(f"web.certificate and web.private_key cannot be used: {cause}.") from error
 
 
 def _url(settings: Settings) -> str:

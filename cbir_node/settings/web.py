@@ -23,6 +23,11 @@ class Web(Section):
     proxy_user_header: str | None = None
     proxy_admits_anyone: bool = False
 
+    @property
+    def address(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.certificate else 'http'}://{host}:{self.port}/"
+
     @field_validator("viewer_url")
     @classmethod
     def _names_known_fields(cls, template: str | None) -> str | None:

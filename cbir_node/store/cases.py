@@ -72,9 +72,8 @@ def findings_of(row: CaseRow | StudyRow) -> tuple[Finding, ...]:
 
 def distance_to(finding: Finding, point_mm: Sequence[float]) -> float | None:
     """How far a point lies from a finding's center, or None if it is not on the finding."""
-    radius_mm = 10 * (3 * finding.measurements["volume_ml"] / (4 * math.pi)) ** (1 / 3)
     distance_mm = math.dist(finding.center_mm, point_mm)
-    return distance_mm if distance_mm <= radius_mm + _SAME_PLACE_MM else None
+    return distance_mm if distance_mm <= finding.radius_mm + _SAME_PLACE_MM else None
 
 
 def by_ids(session: Session, ids: Collection[int]) -> dict[int, CaseRow]:

@@ -40,7 +40,7 @@ class WorkingSets:
         return name
 
     def read(self, study_id: int, name: str) -> tuple[tuple[KeyImage, ...], dict[str, Volume]]:
-        with np.load(self._folder(study_id) / name, allow_pickle=False) as arrays:
+        with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
             images = (
                 KeyImage(str(text), arrays[f"picture.{n}"]) for n, text in enumerate(arrays["captions"])
             )
@@ -51,21 +51,24 @@ class WorkingSets:
 
     def captions(self, study_id: int, name: str) -> list[str]:
         """Of the key images. There are none where a new analysis has just replaced the file."""
-        with suppress(FileNotFoundError), np.load(self._folder(study_id) / name) as arrays:
+        with suppress(FileNotFoundError), np.load(self.path(study_id, name)) as arrays:
             return [str(text) for text in arrays["captions"]]
         return []
 
     def picture(self, study_id: int, name: str, number: int) -> NDArray[np.uint8]:
-        with np.load(self._folder(study_id) / name) as arrays:
+        with np.load(self.path(study_id, name)) as arrays:
             return np.asarray(arrays[f"picture.{number}"])
 
     def delete(self, study_id: int, names: Collection[str]) -> None:
         for name in names:
-            (self._folder(study_id) / name).unlink(missing_ok=True)
+            self.path(study_id, name).unlink(missing_ok=True)
 
     def delete_study(self, study_id: int) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._folder(study_id))
+
+    def path(self, study_id: int, name: str) -> Path:
+        return self._folder(study_id) / name
 
     def _folder(self, study_id: int) -> Path:
         return self._root / str(study_id // 1000) / str(study_id)

@@ -1,1 +1,1 @@
-"""The lookup page and the JSON API."""
+"""The lookup page and the JSON API. Routes check who asks, call a service and show what it returns."""

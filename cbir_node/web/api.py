@@ -1,0 +1,121 @@
+"""The JSON API. The pages make their changes through it too."""
+
+import gzip
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from cbir_node.services import audit, closeups, fetching, lookup, overview, remarks
+from cbir_node.services.records import is_one_patient
+from cbir_node.web import schemas
+from cbir_node.web.access import Administrator, OwnNode, Reader, reader
+from cbir_node.web.schemas import Id, StudyId
+
+router = APIRouter(
+    prefix="/api", dependencies=[Depends(reader)], responses={401: {"description": "No login"}}
+)
+
+
+@router.get("/openapi.json", include_in_schema=False)
+def description(request: Request) -> Response:
+    return JSONResponse(request.app.openapi())
+
+
+@router.get(
+    "/studies",
+    response_model=list[schemas.StudyRecord],
+    responses={409: {"description": "The keys fit more than one patient. `candidates` lists their studies."}},
+)
+def studies(node: OwnNode, user: Reader, query: Annotated[schemas.StudyQuery, Query()]) -> Response:
+    """With a key: the studies that have it, each with its similar cases in today's index.
+
+    Without one: the studies that changed last, each with the similar cases in its report.
+    """
+    if not query.keys:
+        rows, _ = overview.study_list(
+            node, user, [query.state] if query.state else [], query.offset, query.limit
+        )
+        records = lookup.reported_records(node, rows)
+        lookup.note_reading(node, user, records, audit.LISTED)
+        return JSONResponse(records)
+    found = lookup.candidates(node, user, query.keys)
+    if not is_one_patient(found):
+        fields = ("accession", "patient_id", "issuer")
+        listed = [{"study_uid": one.uid} | {name: getattr(one, name) for name in fields} for one in found]
+        detail = "That matches more than one patient. Add patient_id and issuer, or give study_uid."
+        return JSONResponse({"detail": detail, "candidates": listed}, 409)
+    records = lookup.todays_records(node, found, query.count, query.filters)
+    lookup.note_reading(node, user, records, audit.OPENED)
+    return JSONResponse(records)
+
+
+@router.post("/fetches", status_code=202)
+def fetch(node: OwnNode, user: Reader, keys: schemas.StudyKeys) -> dict[str, list[str]]:
+    """Fetch studies from the archive, ahead of the crawl. `study_uids` is empty where it has none."""
+    return {"study_uids": fetching.fetch(node, user, keys.keys)}
+
+
+@router.post("/studies/{log_id}/corrections", status_code=202)
+def correct(
+    node: OwnNode, user: Reader, log_id: StudyId, correction: schemas.NewCorrection
+) -> dict[str, int]:
+    """Dismiss a false finding or mark a missed nodule. The study is analyzed again."""
+    return {"id": remarks.correct(node, user, log_id, correction.kind, correction.center_mm)}
+
+
+@router.delete("/studies/{log_id}/corrections/{correction_id}", status_code=204)
+def undo_correction(node: OwnNode, user: Reader, log_id: StudyId, correction_id: Id) -> None:
+    remarks.undo_correction(node, user, log_id, correction_id)
+
+
+@router.post("/studies/{log_id}/retry", status_code=202)
+def retry(node: OwnNode, user: Administrator, log_id: StudyId) -> dict[str, str]:
+    """For administrators: send an undelivered report again, or else analyze the study again."""
+    return {"outcome": overview.retry(node, user, log_id)}
+
+
+@router.get("/studies/{log_id}/slices/{number}", response_class=Response)
+def ct_slice(request: Request, node: OwnNode, user: Reader, log_id: StudyId, number: Id) -> Response:
+    """One slice of the retained CT, as safetensors."""
+    return _voxels(request, closeups.ct_slice(node, user, log_id, number))
+
+
+@router.get("/cases/{key}/voxels", response_class=Response)
+def case_voxels(request: Request, node: OwnNode, user: Reader, key: str) -> Response:
+    """The images and outlines around a case's findings, as safetensors."""
+    return _voxels(request, closeups.case_voxels(node, user, key))
+
+
+@router.get("/cases/{key}/pictures/{number}", response_class=Response)
+def key_image(node: OwnNode, user: Reader, key: str, number: Id) -> Response:
+    """A key image, as PNG."""
+    return Response(closeups.key_image(node, user, key, number), media_type="image/png")
+
+
+@router.put("/cases/{key}/label", status_code=204)
+def set_label(node: OwnNode, user: Reader, key: str, body: schemas.Label) -> None:
+    remarks.set_label(node, user, key, body.label or None)
+
+
+@router.put("/cases/{key}/feedback/{match_key}", status_code=204)
+def give_feedback(node: OwnNode, user: Reader, key: str, match_key: str, body: schemas.Feedback) -> None:
+    """Say whether a match is similar to the case. `train` learns from it."""
+    remarks.give_feedback(node, user, key, match_key, body.similar)
+
+
+@router.get("/audit", response_class=StreamingResponse)
+def audit_trail(
+    node: OwnNode, user: Administrator, query: Annotated[schemas.AuditQuery, Query()]
+) -> Response:
+    """For administrators: who saw or changed which patient's data, as CSV."""
+    lines = audit.export(node, user, query.since, query.until, actor=query.user, patient_id=query.patient)
+    headers = {"Content-Disposition": 'attachment; filename="audit.csv"'}
+    return StreamingResponse(lines, media_type="text/csv", headers=headers)
+
+
+def _voxels(request: Request, content: bytes) -> Response:
+    options: dict[str, Any] = {"media_type": "application/octet-stream"}
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        return Response(gzip.compress(content, 1), headers={"Content-Encoding": "gzip"}, **options)
+    return Response(content, **options)

@@ -1,0 +1,61 @@
+"""The routes that need no login."""
+
+import math
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from cbir_node.services import accounts
+from cbir_node.services.throttle import Throttle
+from cbir_node.web.access import OwnNode, address_of, has_csrf_token
+from cbir_node.web.rendering import render
+
+router = APIRouter(include_in_schema=False)
+Field = Annotated[str, Form(max_length=1024)]
+
+
+@router.api_route("/health", methods=["GET", "HEAD"])
+def health(node: OwnNode) -> dict[str, str]:
+    """503 while the database is away."""
+    with node.database.reading():
+        return {"status": "ok"}
+
+
+@router.get("/login")
+def login_page(
+    request: Request, node: OwnNode, target: Annotated[str, Query(alias="next")] = "/"
+) -> Response:
+    return render(request, "login.html", target=target, has_users=bool(accounts.accounts(node)))
+
+
+@router.post("/login")
+def log_in(
+    request: Request,
+    node: OwnNode,
+    username: Field = "",
+    password: Field = "",
+    csrf_token: Field = "",
+    target: Annotated[str, Form(alias="next")] = "/",
+) -> Response:
+    def again(status: int, problem: str) -> Response:
+        return render(
+            request, "login.html", status, target=target, has_users=True, name=username, problem=problem
+        )
+
+    if not has_csrf_token(request, csrf_token):
+        return again(403, "The form was stale, or cookies are off. Try again.")
+    throttle: Throttle = request.app.state.throttle
+    name, address = accounts.canonical(username), address_of(request)
+    if wait_s := math.ceil(throttle.attempt(name, address)):
+        response = again(429, f"Too many tries. Wait {wait_s} seconds.")
+        response.headers["Retry-After"] = str(wait_s)
+        return response
+    if not (secret := accounts.log_in(node, name, password, address)):
+        return again(401, "That name and password do not match.")
+    throttle.succeeded(name, address)
+    request.session.clear()
+    request.session["secret"] = secret
+    is_own_page = re.fullmatch(r"/(?![/\\])[ -~]*", target)
+    return RedirectResponse(target if is_own_page else "/", 303)

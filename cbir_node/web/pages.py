@@ -1,0 +1,68 @@
+"""The pages, all behind the login."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from cbir_node.services import accounts, closeups, comparison, fetching, lookup, overview
+from cbir_node.services.crawl.status import crawl_status
+from cbir_node.services.records import is_one_patient, state_counts
+from cbir_node.web import schemas
+from cbir_node.web.access import Administrator, OwnNode, Reader, reader
+from cbir_node.web.rendering import render
+
+router = APIRouter(dependencies=[Depends(reader)], include_in_schema=False)
+
+
+@router.get("/")
+def home(
+    request: Request, node: OwnNode, user: Reader, query: Annotated[schemas.HomeListing, Query()]
+) -> Response:
+    states = [query.state] if query.state else []
+    rows, has_more = overview.study_list(node, user, states, query.offset, query.limit, only_sent=query.sent)
+    return render(
+        request, "studies.html", query=query, studies=rows, has_more=has_more, counts=state_counts(node)
+    )
+
+
+@router.get("/lookup")
+def look_up(
+    request: Request, node: OwnNode, user: Reader, query: Annotated[schemas.Lookup, Query()]
+) -> Response:
+    if not (keys := query.keys):
+        return RedirectResponse("/", 303)
+    # A worklist's link may have a blank for each field that the RIS does not know.
+    if stated := replace(keys, **{name: None for name, value in query.model_dump().items() if value == ""}):
+        keys = stated
+    # Nothing is shown until all that was fetched is here: the first to come may be another patient's.
+    pending, problems = fetching.progress(node, query.awaiting)
+    found = [] if pending else lookup.candidates(node, user, keys)
+    shared = {"query": query, "keys": keys, "problems": problems}
+    if not found:
+        return render(request, "unknown.html", pending=pending, **shared)
+    if len(found) > 1:
+        return render(
+            request, "candidates.html", studies=found, is_one_patient=is_one_patient(found), **shared
+        )
+    count = query.count or node.settings.reports.similar_cases
+    chosen = lookup.finding_of(node, found[0], keys) if query.finding is None else query.finding
+    made = comparison.compare(node, user, found[0], chosen, count, query.filters)
+    return render(request, "lookup.html", made=made, study=made.study, count=count, **shared)
+
+
+@router.get("/mark/{log_id}")
+def mark(request: Request, node: OwnNode, user: Reader, log_id: schemas.StudyId) -> Response:
+    return render(request, "mark.html", marking=closeups.marking(node, user, log_id))
+
+
+@router.get("/admin")
+def operation(request: Request, node: OwnNode, user: Administrator) -> Response:
+    return render(request, "operation.html", now=overview.operation(node, user), crawl=crawl_status(node))
+
+
+@router.post("/logout", status_code=204)
+def log_out(request: Request, node: OwnNode, user: Reader) -> None:
+    accounts.log_out(node, user, request.session.get("secret", ""))
+    request.session.clear()

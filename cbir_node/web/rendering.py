@@ -1,0 +1,73 @@
+"""The templates, and the wording of values in them. Everything is escaped."""
+
+import re
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from cbir_node import __version__
+from cbir_node.quantities import QUANTITIES
+from cbir_node.settings.web import VIEWER_FIELDS
+from cbir_node.store.tables import UNFINISHED, State, StudyRow
+from cbir_node.web.access import csrf_token, node_of
+from cbir_node.web.schemas import MOST_MATCHES
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    def here(**changes: object) -> str:
+        """This page's address with some parameters changed. None removes one."""
+        kept = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
+        changed = [(name, value) for name, value in changes.items() if value is not None]
+        return f"{request.url.path}?{urlencode([*kept, *changed])}"
+
+    values |= {"user": getattr(request.state, "user", None), "settings": node_of(request).settings}
+    values |= {"csrf": csrf_token(request), "here": here, "path": request.url.path}
+    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
+
+
+def _person(name: str) -> str:
+    """`Doe^Jane^Q` is Doe, Jane Q. Other scripts follow."""
+    scripts = (script.partition("^") for script in name.split("="))
+    parts = ((family, " ".join(rest.replace("^", " ").split())) for family, _, rest in scripts)
+    return " = ".join(filter(None, (", ".join(filter(None, pair)) for pair in parts))) or "(no name)"
+
+
+def _viewer_url(study: StudyRow, template: str) -> str:
+    values = dict(
+        zip(VIEWER_FIELDS, (study.uid, study.accession, study.patient_id, study.issuer), strict=True)
+    )
+    return re.sub(r"\{(\w+)\}", lambda field: quote(values[field[1]], safe=""), template)
+
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {
+    "version": __version__,
+    "QUANTITIES": QUANTITIES,
+    "STATES": tuple(State),
+    "UNFINISHED": UNFINISHED,
+    "MOST_MATCHES": MOST_MATCHES,
+}
+_TEMPLATES.filters |= {
+    "person": _person,
+    "viewer_url": _viewer_url,
+    "address": lambda study: f"/lookup?{urlencode({'study_uid': study.uid})}",
+    "moment": lambda seconds: f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}",
+    "dicom_date": lambda text: re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text),
+    "sentence": lambda text: text[:1].upper() + text[1:],
+    "percent": "{:.0%}".format,
+    "thousands": "{:,}".format,
+    "stated": lambda keys: {name: value for name, value in asdict(keys).items() if value},
+}

@@ -1,0 +1,150 @@
+"""What requests may hold, and the shape of the answers in the OpenAPI description."""
+
+from dataclasses import fields
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from fastapi import Path
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StringConstraints, model_validator
+
+from cbir_node.services.filters import Filters
+from cbir_node.services.records import Keys
+from cbir_node.store.reader_tables import Correction
+from cbir_node.store.tables import State
+
+MOST_MATCHES = 100
+_LARGEST_ID = 2**31 - 1
+
+Text = Annotated[str, StringConstraints(max_length=256, pattern=r"^[^\x00]*$")]
+Age = Annotated[int, Field(ge=0, le=150)]
+Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
+StudyId = Annotated[int, Path(ge=0, le=_LARGEST_ID, description="The `log_id` of the study's record.")]
+
+
+class StudyKeys(BaseModel):
+    """A study must meet each key that is given. An empty one matches nothing."""
+
+    q: Text | None = Field(None, description="An accession, study UID, patient ID or case key.")
+    accession: Text | None = None
+    study_uid: Text | None = None
+    patient_id: Text | None = None
+    issuer: Text | None = Field(None, description="Of the patient ID.")
+    key: Text | None = Field(None, description="A case key from a report.")
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(**{field.name: getattr(self, field.name) for field in fields(Keys)})
+
+
+class Parameters(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_unset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """As a form sends it. A blank key stays, or it would ask for every study."""
+        is_key = {field.name for field in fields(Keys)} - {"issuer"}
+        return {name: value for name, value in values.items() if value != "" or name in is_key}
+
+
+class Search(StudyKeys, Parameters):
+    count: int | None = Field(None, ge=1, le=MOST_MATCHES, description="Of similar cases for each query.")
+    label: Text | None = Field(None, description="Only similar cases with this label, or `*` for any label.")
+    sex: Literal["F", "M", "O"] | None = None
+    min_age: Age | None = None
+    max_age: Age | None = None
+    since: date | None = Field(None, description="The first study date of a similar case.")
+    until: date | None = Field(None, description="The last.")
+
+    @property
+    def filters(self) -> Filters:
+        return Filters(**{field.name: getattr(self, field.name) for field in fields(Filters)})
+
+
+class Lookup(Search):
+    finding: int | None = Field(None, ge=0)
+    awaiting: list[Text] = Field([], max_length=100)
+
+
+class Listing(Parameters):
+    state: State | None = Field(None, description="Without a key: only the studies in this state.")
+    offset: int = Field(0, ge=0, le=_LARGEST_ID, description="Without a key: how many studies to skip.")
+    limit: int = Field(50, ge=1, le=1000, description="Without a key: how many studies to list.")
+
+
+class HomeListing(Listing):
+    sent: bool = False
+
+
+class StudyQuery(Search, Listing):
+    model_config = ConfigDict(extra="forbid")  # a misspelled key must not list every study
+
+
+class AuditQuery(Parameters):
+    since: date | None = None
+    until: date | None = None
+    user: Text = ""
+    patient: Text = Field("", description="A patient ID.")
+
+
+class Label(BaseModel):
+    label: Text | None = Field(description="One of the settings' categories, or null to clear it.")
+
+
+class Feedback(BaseModel):
+    similar: bool | None = Field(description="Null takes the verdict back.")
+
+
+class NewCorrection(BaseModel):
+    kind: Correction
+    center_mm: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = Field(
+        description="LPS: the center of a finding to dismiss, or a point in a nodule that was missed."
+    )
+
+
+class _Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class SeriesRecord(_Open):
+    series_uid: str
+    modality: str
+    instances: int
+    used: bool
+    reason: str | None
+
+
+class FindingRecord(_Open):
+    """Further fields are the analysis's measurements and categories."""
+
+    analysis: str
+    kind: str
+    name: str
+    center_mm: tuple[float, float, float] = Field(description="LPS.")
+    volume_ml: float
+    suv_max: float | None
+
+
+class SimilarRecord(_Open):
+    rank: int
+    finding: int | None = Field(description="An index into `findings`, or null for the whole study.")
+    key: str
+    score: float
+    explanation: str
+    label: str | None
+    study_uid: str
+
+
+class StudyRecord(_Open):
+    """What `cbir-node similar --json` prints. More fields may be added."""
+
+    study_uid: str
+    accession: str
+    patient_id: str
+    study_date: date | None
+    log_id: int
+    state: State
+    reason: str | None
+    analysis: str | None
+    series: list[SeriesRecord]
+    findings: list[FindingRecord]
+    notes: list[str]
+    similar: list[SimilarRecord]

@@ -1,0 +1,50 @@
+"""The web process."""
+
+import logging
+import threading
+
+import uvicorn
+
+from cbir_node.errors import Refused, Unavailable
+from cbir_node.services.lookup import warm_up
+from cbir_node.services.node import Node
+from cbir_node.settings import is_loopback
+from cbir_node.web.app import create_app
+
+log = logging.getLogger(__name__)
+
+
+def serve_web(node: Node, stop: threading.Event) -> None:
+    own = node.settings.web
+    config = uvicorn.Config(
+        create_app(node),
+        own.host,
+        own.port,
+        ssl_certfile=own.certificate,
+        ssl_keyfile=own.private_key,
+        access_log=False,  # an address may hold an accession
+        log_config=None,
+        proxy_headers=False,  # the node decides which proxy to believe
+        server_header=False,
+        timeout_graceful_shutdown=3,
+        ws="none",
+    )
+    if not (is_loopback(own.host) or own.certificate or own.trusted_proxies):
+        log.warning("Passwords and patient data cross the network unencrypted. Set web.certificate.")
+    server = uvicorn.Server(config)
+
+    def end_on_stop() -> None:
+        stop.wait()
+        server.should_exit = True
+
+    for chore in (end_on_stop, lambda: _warm_up(node)):
+        threading.Thread(target=chore, daemon=True).start()
+    log.info("The lookup page is at %s.", own.address)
+    server.run()
+
+
+def _warm_up(node: Node) -> None:
+    try:
+        warm_up(node)
+    except (Refused, Unavailable) as error:
+        log.warning("The index will be loaded at the first lookup. %s", error)

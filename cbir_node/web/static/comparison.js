@@ -1,0 +1,201 @@
+// This study beside its matches: one plane, scale and window for all, and scrolling in step.
+
+import { Screen, showWindow } from "./screen.js";
+import { add, clamp, dot, load } from "./voxels.js";
+
+const PLANES = {
+  axial: { axis: 0, normal: [0, 0, 1], right: [1, 0, 0], down: [0, 1, 0] },
+  coronal: { axis: 1, normal: [0, 1, 0], right: [1, 0, 0], down: [0, 0, -1] },
+  sagittal: { axis: 2, normal: [1, 0, 0], right: [0, 1, 0], down: [0, 0, -1] },
+};
+const FUSED = 0.7;
+const $ = (selector) => document.querySelector(selector);
+const defaults = () => ({ plane: "axial", zoom: 1, windows: {}, fusion: FUSED, outlines: true, offset: 0 });
+
+let display = defaults();
+let files = new Map();
+let panes = [];
+let subject, chosen, watcher, frame;
+
+export function begin() {
+  const own = $(".own .screen").dataset;
+  if (subject !== own.voxels + own.finding) display.offset = 0;
+  subject = own.voxels + own.finding;
+  const earlier = files;
+  files = new Map();
+  watcher?.disconnect();
+  // Only what is in sight is loaded and drawn, so a long list costs no more than a short one.
+  watcher = new IntersectionObserver((changes) => changes.forEach(notice), { rootMargin: "200px" });
+  panes = [...document.querySelectorAll(".screen")].map((element, place) => {
+    const { voxels } = element.dataset;
+    if (earlier.has(voxels)) files.set(voxels, earlier.get(voxels));
+    const pane = { element, shift: 0, isVisible: false };
+    pane.screen = new Screen(element, (steps, isAlone) => scroll(steps, isAlone && pane));
+    pane.screen.onWindowDrag(3, (change) => adjust(pane.closeup.anatomy ?? pane.closeup.uptake, change));
+    if (place === 0) open(pane);
+    watcher.observe(element);
+    return pane;
+  });
+  document.getElementById(chosen)?.classList.add("chosen");
+  for (const button of document.querySelectorAll("[data-plane]")) button.onclick = () => turn(button.dataset.plane);
+  $("#outlines").onclick = keys.o;
+  $("#window").onchange = ({ target }) => preset(target.selectedIndex);
+  $("#fusion").oninput = ({ target }) => set({ fusion: Number(target.value) });
+  $("#uptake").oninput = ({ target }) => adjust(layer("uptake"), ([low]) => [low, usualTop() * 2 ** target.value]);
+  redraw();
+}
+
+function notice({ target, isIntersecting }) {
+  const pane = panes.find(({ element }) => element === target);
+  if (pane && (pane.isVisible = isIntersecting)) open(pane);
+}
+
+async function open(pane) {
+  const { voxels, finding } = pane.element.dataset;
+  if (!files.has(voxels)) files.set(voxels, load(voxels));
+  try {
+    pane.closeup = (await files.get(voxels))[finding];
+    if (!pane.closeup) pane.screen.write(".message", "No slices are kept for this finding.");
+  } catch (error) {
+    files.delete(voxels);
+    pane.screen.write(".message", error.message);
+  }
+  redraw();
+}
+
+const closeups = () => panes.map((pane) => pane.closeup).filter(Boolean);
+const layer = (role) => closeups().find((closeup) => closeup[role])?.[role];
+const usual = (one) => Object.values(one.windows)[0];
+const usualTop = () => usual(layer("uptake"))[1];
+const mainVolume = ({ anatomy, uptake }) => (anatomy ?? uptake).volume;
+
+/** Each layer's window: the reader's, or else the default of the first case that has the layer. */
+function windows() {
+  const layers = closeups().flatMap(({ anatomy, uptake }) => [anatomy, uptake].filter(Boolean));
+  return { ...Object.fromEntries(layers.reverse().map((one) => [one.name, usual(one)])), ...display.windows };
+}
+
+function set(changes) {
+  Object.assign(display, changes);
+  redraw();
+}
+
+function adjust(one, change) {
+  if (one) set({ windows: { ...display.windows, [one.name]: change(windows()[one.name]) } });
+}
+
+function preset(number) {
+  adjust(layer("anatomy"), (current) => Object.values(layer("anatomy").windows)[number] ?? current);
+}
+
+function turn(plane) {
+  for (const pane of panes) pane.shift = 0;
+  set({ plane, offset: 0 });
+}
+
+/** By one of this study's slices, or one of the single case's, and no further than they reach. */
+function scroll(steps, alone) {
+  const { closeup, shift } = alone || panes.find((pane) => pane.closeup) || {};
+  if (!closeup) return;
+  const { axis, normal } = PLANES[display.plane];
+  const volume = mainVolume(closeup);
+  const spacing = 1 / volume.indexOf(normal, true)[axis];
+  const index = volume.indexOf(add(closeup.center, normal, display.offset + shift))[axis];
+  const moved = (clamp(Math.round(index) + steps, 0, volume.shape[axis] - 1) - Math.round(index)) * spacing;
+  if (alone) alone.shift += moved;
+  else display.offset += moved;
+  redraw();
+}
+
+function viewOf({ closeup, shift }, width) {
+  const { axis, normal, right, down } = PLANES[display.plane];
+  const volume = mainVolume(closeup);
+  // On the nearest slice of its own: between two thick slices, a small nodule is half as dense as in either.
+  const index = volume.indexOf(add(closeup.center, normal, display.offset + shift))[axis];
+  const offset = display.offset + shift + (Math.round(index) - index) / volume.indexOf(normal, true)[axis];
+  const around = add(closeup.center, add(closeup.middle, closeup.center, -1), Math.min(1, display.zoom ** -2));
+  const middle = add(around, normal, dot(add(closeup.center, around, -1), normal) + offset);
+  return { middle, right, down, width };
+}
+
+function redraw() {
+  cancelAnimationFrame(frame);
+  frame = requestAnimationFrame(() => {
+    if (!$(".comparison")) return;
+    const widths = closeups().map((closeup) => closeup.width);
+    const width = Math.min(Math.max(...widths), 1.3 * widths[0]) / display.zoom;
+    const look = { ...display, windows: windows() };
+    for (const pane of panes.filter((one) => one.closeup && one.isVisible)) {
+      pane.screen.draw(pane.closeup, viewOf(pane, width), look);
+      const offset = Math.round(10 * (display.offset + pane.shift)) / 10;
+      pane.screen.write(".place", offset ? `${offset > 0 ? "+" : "−"}${Math.abs(offset)} mm` : "");
+    }
+    showTools(look.windows);
+  });
+}
+
+function showTools(current) {
+  const [anatomy, uptake] = [layer("anatomy"), layer("uptake")];
+  for (const button of document.querySelectorAll("[data-plane]")) button.ariaPressed = button.dataset.plane === display.plane;
+  $("#outlines").ariaPressed = display.outlines;
+  $("#window").parentElement.hidden = !anatomy;
+  $("#uptake").parentElement.hidden = !uptake;
+  $("#fusion").parentElement.hidden = !anatomy || !uptake;
+  $("#fusion").value = display.fusion;
+  if (anatomy) showWindow($("#window"), anatomy, current[anatomy.name]);
+  if (uptake) {
+    const [low, high] = current[uptake.name];
+    $("#uptake").value = Math.log2(high / usualTop());
+    $("#uptake-range").value = `${Number(low.toFixed(1))} to ${high.toFixed(1)} ${uptake.unit}`;
+  }
+}
+
+function choose(step) {
+  const cards = [...document.querySelectorAll(".match")];
+  const card = cards[clamp(cards.findIndex(({ id }) => id === chosen) + step, 0, cards.length - 1)];
+  $(".chosen")?.classList.remove("chosen");
+  card?.classList.add("chosen");
+  card?.querySelector(".screen").scrollIntoView({ block: "nearest" });
+  chosen = card?.id;
+}
+
+function nextFinding(step) {
+  const all = [...document.querySelectorAll(".findings [data-finding]")];
+  const next = all[all.findIndex((one) => one.ariaCurrent) + step];
+  if (next?.href) next.click();
+  else if (next) {
+    next.selected = true;
+    next.parentElement.dispatchEvent(new Event("change", { bubbles: true }));
+  }
+}
+
+const chosenPane = () => panes.find(({ element }) => element.closest(".chosen"));
+const zoom = (factor) => () => set({ zoom: clamp(display.zoom * factor, 0.5, 8) });
+const scaleUptake = (factor) => () => adjust(layer("uptake"), ([low, high]) => [low, low + (high - low) * factor]);
+const press = (selector) => () => $(selector)?.click();
+
+export const keys = {
+  ArrowUp: (event) => scroll(1, event.shiftKey && chosenPane()),
+  ArrowDown: (event) => scroll(-1, event.shiftKey && chosenPane()),
+  ArrowLeft: () => choose(-1),
+  ArrowRight: () => choose(1),
+  ...Object.fromEntries([1, 2, 3, 4].map((number) => [number, () => preset(number - 1)])),
+  0: () => ((display = defaults()), turn("axial")),
+  "+": zoom(1.25),
+  "=": zoom(1.25),
+  "-": zoom(0.8),
+  ",": scaleUptake(0.8),
+  ".": scaleUptake(1.25),
+  p: () => turn(Object.keys(PLANES)[(PLANES[display.plane].axis + 1) % 3]),
+  f: () => set({ fusion: { 0: FUSED, 1: 0 }[display.fusion] ?? 1 }),
+  o: () => set({ outlines: !display.outlines }),
+  j: () => nextFinding(1),
+  k: () => nextFinding(-1),
+  s: press(".chosen .verdict.s"),
+  n: press(".chosen .verdict.n"),
+  v: () => $($(".chosen") ? ".chosen .viewer" : ".patient .viewer")?.click(),
+  m: press("#more"),
+  "?": () => void $("#help").togglePopover(),
+};
+
+addEventListener("resize", redraw);

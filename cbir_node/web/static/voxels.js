@@ -1,0 +1,113 @@
+// Volumes in patient space (LPS, mm), and slices through them as pixels.
+
+export const add = (a, b, times = 1) => a.map((value, axis) => value + times * b[axis]);
+export const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+const OUTLINE = [0, 230, 255];
+
+/** Values indexed (slice, row, column), which run toward the head, the back and the left, or nearly. */
+class Volume {
+  constructor(values, shape, { scale, toIndex, toPatient }) {
+    Object.assign(this, { values, shape, scale, toIndex, toPatient });
+  }
+
+  indexOf(point, isDirection = false) {
+    return this.toIndex.slice(0, 3).map((row) => dot(row, point) + (isDirection ? 0 : row[3]));
+  }
+
+  /** The way to the next voxel along an index. */
+  step(axis) {
+    return this.toPatient.slice(0, 3).map((row) => row[axis]);
+  }
+
+  /** The nearest voxel's value, or NaN outside. */
+  at(point) {
+    const [k, j, i] = this.indexOf(point).map(Math.round);
+    const [slices, rows, columns] = this.shape;
+    const isInside = k >= 0 && k < slices && j >= 0 && j < rows && i >= 0 && i < columns;
+    return isInside ? this.values[(k * rows + j) * columns + i] * this.scale : NaN;
+  }
+
+  /** A view's pixels, interpolated, with NaN outside. With `label`: the share of each that has this value. */
+  slice({ middle, right, down, width }, size, label) {
+    const pixel = width / size;
+    const corner = add(add(middle, right, (pixel - width) / 2), down, (pixel - width) / 2);
+    const start = this.indexOf(corner);
+    const [across, along] = [right, down].map((way) => this.indexOf(way, true).map((part) => part * pixel));
+    const [slices, rows, columns] = this.shape;
+    const { values, scale } = this;
+    const read = label === undefined ? (at) => values[at] * scale : (at) => (values[at] === label ? 1 : 0);
+    const result = new Float32Array(size * size).fill(NaN);
+    for (let y = 0; y < size; y++) {
+      let [k, j, i] = add(start, along, y);
+      for (let x = 0; x < size; x++, k += across[0], j += across[1], i += across[2]) {
+        if (k < -0.5 || j < -0.5 || i < -0.5 || k > slices - 0.5 || j > rows - 0.5 || i > columns - 0.5) continue;
+        const k0 = k | 0, j0 = j | 0, i0 = i | 0;
+        const dk = k > 0 && k0 + 1 < slices ? rows * columns : 0;
+        const dj = j > 0 && j0 + 1 < rows ? columns : 0;
+        const di = i > 0 && i0 + 1 < columns ? 1 : 0;
+        let sum = 0;
+        for (let side = 0, at = (k0 * rows + j0) * columns + i0; side < 2; side++, at += dk) {
+          const near = read(at) + (read(at + di) - read(at)) * (i - i0);
+          const far = read(at + dj) + (read(at + dj + di) - read(at + dj)) * (i - i0);
+          sum += (near + (far - near) * (j - j0)) * (side ? k - k0 : 1 - k + k0);
+        }
+        result[y * size + x] = sum;
+      }
+    }
+    return result;
+  }
+}
+
+/** The close-ups in one of the node's safetensors files, by the index of their finding. */
+export async function load(address) {
+  const response = await fetch(address);
+  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? "The images did not load.");
+  const file = await response.arrayBuffer();
+  const start = 8 + new DataView(file).getUint32(0, true);
+  const header = JSON.parse(new TextDecoder().decode(file.slice(8, start)));
+  const { volumes, closeups } = JSON.parse(header.__metadata__.scene);
+  for (const [name, geometry] of Object.entries(volumes)) {
+    const { dtype, shape, data_offsets: [first, last] } = header[name];
+    const values = new { I16: Int16Array, U8: Uint8Array }[dtype](file.slice(start + first, start + last));
+    volumes[name] = new Volume(values, shape, geometry);
+  }
+  for (const { anatomy, uptake, outline } of Object.values(closeups)) {
+    for (const part of [anatomy, uptake, outline]) if (part) part.volume = volumes[part.volume];
+  }
+  return closeups;
+}
+
+/** Gray anatomy under hot-metal uptake, with a line just outside the finding. */
+export function paint({ anatomy, uptake, outline }, view, size, { windows, fusion, outlines }) {
+  const [gray, heat] = [anatomy, uptake].map((layer) => layer && levels(layer, view, size, windows[layer.name]));
+  const image = new ImageData(size, size);
+  const { data } = image;
+  const opacity = gray ? fusion : 1;
+  for (let n = 0; n < size * size; n++) {
+    const base = gray ? gray[n] : 0, level = heat ? heat[n] : NaN;
+    const isBeyond = Number.isNaN(gray ? base : level);
+    // Low uptake is transparent, so that it does not darken the anatomy.
+    const cover = opacity === 1 ? 1 : level > 0 ? opacity * Math.min(3 * level, 1) : 0;
+    for (let channel = 0; channel < 3; channel++) {
+      const hot = level > 0 ? clamp(3 * level - channel, 0, 1) : 0;
+      data[4 * n + channel] = isBeyond ? 0 : 255 * (heat ? base + (hot - base) * cover : base);
+    }
+    data[4 * n + 3] = 255;
+  }
+  if (outline && outlines) {
+    const inside = outline.volume.slice(view, size, outline.value);
+    const isIn = (n) => inside[n] >= 0.5;
+    for (let n = 0; n < size * size; n++) {
+      const x = n % size;
+      const touches = (x > 0 && isIn(n - 1)) || (x < size - 1 && isIn(n + 1)) || isIn(n - size) || isIn(n + size);
+      if (touches && !isIn(n)) data.set(OUTLINE, 4 * n);
+    }
+  }
+  return image;
+}
+
+function levels(layer, view, size, [low, high]) {
+  return layer.volume.slice(view, size).map((value) => clamp((value - low) / (high - low), 0, 1));
+}
