@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks.data import real_data
 from benchmarks.nodules import CREDIT
 from benchmarks.nodules.learning import Batch, angle_bands, learn, random_network
 from benchmarks.nodules.patches import Patch, read_patches
 from benchmarks.retrieval.folds import as_examples, in_content_order
-from cbir_node.analyses.contract import Example
 from cbir_node.analyses.nodule import likeness
 from cbir_node.analyses.nodule.analysis import MODEL_FOLDER
 from cbir_node.analyses.nodule.descriptor import RADII_MM
@@ -24,43 +22,51 @@ from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import patient_folds
 
-_NETWORKS = 5
-_WIDTH = 40
+_PARTS = 5
+_WIDTH = 32
 _BANDS_DEGREES = ((1, 30), (31, 180))
-_EPOCHS = 100
+_EPOCHS = 70
 _BATCH = 32
-_OUTLINE_WEIGHT = 100
-_SHIFT_MM, _LOG_ZOOM, _OFFSET_HU = 1.0, 0.1, 40.0
+_OUTLINE_WEIGHT = 60
+_SHIFT_MM, _LOG_ZOOM, _OFFSET_HU = 0.9, 0.06, 25.0
 """The standard deviations by which each patch is disturbed whenever it is drawn."""
 _SIZES_MM = (4, 6, 9, 13, 20)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Raters:
-    """Networks that each left one part of the patients out."""
+    """Networks that each left a fifth of the patients out, in two different splits."""
 
     networks: list[RayNetwork]
-    unseen_by: NDArray[np.intp]
-    """For each patch, the network that never saw it or its patient."""
+    new_to: dict[str, tuple[int, ...]]
+    """By patient, the networks that never saw any of their nodules."""
+
+    def unbiased(self, patient: str) -> list[RayNetwork]:
+        return [self.networks[i] for i in self.new_to.get(patient, ())]
 
 
 def fit_raters(patches: Sequence[Patch]) -> Raters:
     """No network at all where the patches have no ratings, or are too few to split."""
-    part = patient_folds([patch.patient for patch in patches], _NETWORKS)
+    patches = sorted(patches, key=lambda patch: patch.hu.tobytes())
+    cell = patient_folds([patch.patient for patch in patches], _PARTS**2)
     rated = any(np.isfinite(patch.readings[name]) for patch in patches for name in RATINGS)
-    if not rated or part.max() == 0:
-        return Raters([], part)
-    seen = ([p for p, own in zip(patches, part, strict=True) if own != i] for i in range(part.max() + 1))
-    return Raters([_fit_network(some, seed) for seed, some in enumerate(seen)], part)
+    if not rated or cell.max() < _PARTS**2 - 1:
+        return Raters([], {})
+    new_to = {
+        p.patient: (c // _PARTS, _PARTS + c % _PARTS) for p, c in zip(patches, cell.tolist(), strict=True)
+    }
+    seen = ([patch for patch in patches if i not in new_to[patch.patient]] for i in range(2 * _PARTS))
+    return Raters([_fit_network(some, seed) for seed, some in enumerate(seen)], new_to)
 
 
-def fit_model(examples: Sequence[Example], raters: Raters) -> Model:
-    """Everything after the networks sees each case as a site would: through a network that is new to it."""
-    rays = np.stack([example.descriptors["rays"] for example in examples])
-    by_each = [perceive([network], rays) for network in raters.networks]
-    logits = np.array(by_each)[raters.unseen_by, np.arange(len(rays))] if by_each else perceive([], rays)
+def fit_model(patches: Sequence[Patch], raters: Raters) -> Model:
+    """Everything after the networks sees each case as a site would: through networks that are new to it."""
+    rays = np.stack([patch.descriptors["rays"] for patch in patches])
+    logits = np.concatenate(
+        [perceive(raters.unbiased(p.patient), p.descriptors["rays"][None]) for p in patches]
+    )
     base = with_networks(likeness.fit_look(logits, rays), raters.networks)
-    return likeness.fit_to_cases(base, examples, logits)
+    return likeness.fit_to_cases(base, as_examples(patches), logits)
 
 
 def _targets(patches: Sequence[Patch]) -> tuple[Floats, Floats]:
@@ -70,7 +76,7 @@ def _targets(patches: Sequence[Patch]) -> tuple[Floats, Floats]:
     sizes = np.log(read["diameter_mm"] / _SIZES_MM) / 0.4
     classes = 2 * (read["malignancy"] - (3, 2.5))
     targets = np.clip(np.hstack([*steps, classes, 2 * (6 - read["calcification"]), sizes]), 0, 1)
-    weights = np.isfinite(targets) * np.clip(np.nan_to_num(read["n_readers"], nan=2.5), 1, 4) / 2.5
+    weights = np.isfinite(targets) * np.sqrt(np.clip(np.nan_to_num(read["n_readers"], nan=2.5), 1, 4) / 2.5)
     return np.nan_to_num(targets).astype(np.float32), weights.astype(np.float32)
 
 
@@ -103,5 +109,5 @@ def _fit_network(patches: Sequence[Patch], seed: int) -> RayNetwork:
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else real_data("nodule-patches")
     everything = in_content_order(read_patches(folder))
-    fitted = fit_model(as_examples(everything), fit_raters(everything))
+    fitted = fit_model(everything, fit_raters(everything))
     Model(fitted.arrays, {**fitted.manifest, "credit": CREDIT}).save(MODEL_FOLDER)

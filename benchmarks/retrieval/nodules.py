@@ -12,7 +12,7 @@ from benchmarks.nodules.fit_model import Raters, fit_model, fit_raters
 from benchmarks.nodules.patches import Patch, read_patches
 from benchmarks.nodules.sift import dense_sift
 from benchmarks.retrieval.comparison import paper_methods
-from benchmarks.retrieval.folds import Method, Rankings, as_examples, rank_by_fold, rank_entries_by_fold
+from benchmarks.retrieval.folds import Method, Rankings, rank_by_fold, rank_entries_by_fold
 from cbir_node.analyses.contract import Example
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.descriptor import local_features
@@ -36,19 +36,17 @@ def _product(
     ratings: bool = True,
     topics: str = "blended",
 ) -> NDArray[np.float32]:
-    """A query is described by all networks, and a stored case by the one that never saw its patient."""
+    """A query is described by all networks, and a stored case by those that never saw its patient."""
     analysis = Nodule()
-    examples = [example if labels else replace(example, label=None) for example in as_examples(stored)]
-    raters = _raters(tuple(stored)) if ratings else Raters([], np.zeros(len(stored), np.intp))
-    model = fit_model(examples, raters)
+    raters = _raters(tuple(stored)) if ratings else Raters([], {})
+    stored = [patch if labels else replace(patch, label=None) for patch in stored]
+    model = fit_model(stored, raters)
     if topics == "none":
         model = Model(model.arrays, {**model.manifest, "topics": {**model.manifest["topics"], "weight": 0}})
-    unseeing = [with_networks(model, [network]) for network in raters.networks]
     embedded = [
-        analysis.embed(unseeing[part] if unseeing else model, example.descriptors)
-        for example, part in zip(examples, raters.unseen_by, strict=True)
+        analysis.embed(with_networks(model, raters.unbiased(p.patient)), p.descriptors) for p in stored
     ]
-    gallery = Gallery.of(embedded, [example.label for example in examples])
+    gallery = Gallery.of(embedded, [patch.label for patch in stored])
     score = topic_scores if topics == "alone" else analysis.scores
     return np.stack([score(model, analysis.embed(model, query), gallery) for query in queries])
 

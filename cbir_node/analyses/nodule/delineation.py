@@ -17,15 +17,16 @@ _STEPS_PER_RADIUS = 12
 _ALONG = np.linspace(0, 2, 21, dtype=np.float32)
 """In units of the star's reach."""
 _SOFT_TISSUE_HU = 60.0
+_RIM_MM = 1.7
+_FAINTEST_HALO_HU, _DENSEST_HALO_HU = 90.0, -300.0
+"""The first is above the lung beyond it."""
 
 
 def delineate(ct: Volume, star: Star) -> Volume:
     """A mask on a fine axial grid. It is never empty."""
-    reach_mm = np.maximum(star.reach_mm, 1.0)
-    profiles = cast_rays(
-        ct, np.tile(star.center_mm, (len(reach_mm), 1)), star.directions[:, None], reach_mm[:, None] * _ALONG
-    )[0]
-    edge_hu = _edge_hu(profiles)
+    reach_mm = _with_halo(ct, star, np.maximum(star.reach_mm, 1.0))
+    profiles = _profiles(ct, star, reach_mm[:, None] * _ALONG)
+    edge_hu = _edge_hu(profiles, float(reach_mm.mean()))
     ends_in_air = (profiles[:, (_ALONG > 0.85) & (_ALONG < 1.35)] < edge_hu).any(axis=1)
     limit_mm = np.where(ends_in_air, 1.2 * reach_mm + 0.5, reach_mm)
     step_mm = max(0.35, float(reach_mm.mean()) / _STEPS_PER_RADIUS)
@@ -54,9 +55,30 @@ def radius_of(mask: Volume) -> float:
     return float(np.cbrt(np.count_nonzero(mask.values) * mask.grid.voxel_ml * 750 / np.pi))
 
 
-def _edge_hu(profiles: Floats) -> float:
+def _profiles(ct: Volume, star: Star, radii_mm: Floats) -> Floats:
+    """(directions, radii), where each direction has its own radii."""
+    return cast_rays(ct, np.tile(star.center_mm, (len(radii_mm), 1)), star.directions[:, None], radii_mm)[0]
+
+
+def _with_halo(ct: Volume, star: Star, reach_mm: Floats) -> Floats:
+    """The reach, widened by any ground glass that lies all around, well beyond the blur of a solid edge."""
+    blur_mm = 1.2 + 0.4 * float(ct.grid.spacing_mm.max())
+    beyond_mm = blur_mm + np.linspace(0, 6 + 1.5 * reach_mm.mean(), 30, dtype=np.float32)
+    profiles = _profiles(ct, star, reach_mm[:, None] + beyond_mm)
+    aerated = profiles[:, :3].mean(axis=1) < _DENSEST_HALO_HU
+    if aerated.mean() < 0.3:
+        return reach_mm
+    typical = np.percentile(profiles[aerated], 40, axis=0)
+    if typical[0] < typical.min() + _FAINTEST_HALO_HU:
+        return reach_mm
+    width_mm = beyond_mm[np.argmax(typical < (typical[0] + typical.min()) / 2)]
+    return np.asarray(reach_mm + width_mm * aerated, dtype=np.float32)
+
+
+def _edge_hu(profiles: Floats, radius_mm: float) -> float:
     """The nodule's density is read near its rim, so that ground glass around a solid core stays inside."""
-    rim = min(float(np.median(profiles[:, (_ALONG > 0.45) & (_ALONG < 0.75)])), _SOFT_TISSUE_HU)
+    at = np.abs(_ALONG - np.clip(1 - _RIM_MM / radius_mm, 0.6, 0.8)).argmin()
+    rim = min(float(np.median(profiles[:, at])), _SOFT_TISSUE_HU)
     lung = min(float(np.percentile(profiles[:, _ALONG > 1.35], 25)), -600.0)
     return (rim + lung) / 2
 

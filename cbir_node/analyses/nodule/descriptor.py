@@ -25,5 +25,19 @@ def local_features(rays: Floats) -> Floats:
 
 
 def appearance(rays: Floats) -> Floats:
-    """Percentiles of the local features over the rays, which no turn changes: (cases, rays, radii) to 2D."""
-    return np.sort(local_features(rays), axis=1)[:, _RANKS].reshape(len(rays), -1)
+    """What no turn of the image changes, from (cases, rays, radii) to (cases, figures).
+
+    Percentiles of the local features over the rays, how much neighboring rays differ at each radius, and the
+    center's peak and mean on a scale that tells calcium from soft tissue.
+    """
+    features = local_features(rays)
+    density = np.split(features, 2, axis=-1)[0]
+    center = rays[..., RADII_MM < 2.5] / 1000
+    return np.column_stack(
+        [
+            np.sort(features, axis=1)[:, _RANKS].reshape(len(rays), -1),
+            2 * np.abs(density - np.roll(density, 1, axis=1)).mean(axis=1),
+            np.minimum(center.max(axis=(1, 2)), 0.6),
+            np.minimum(center.mean(axis=(1, 2)), 0.6),
+        ]
+    )

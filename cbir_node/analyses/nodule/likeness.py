@@ -22,7 +22,7 @@ from cbir_node.retrieval.topic_training import train_topics, usable_classes
 MOST_CASES = 20_000
 
 _AXES = 24
-APPEARANCE_SHARE = 0.5
+APPEARANCE_SHARE = 0.7
 DOUBT_WEIGHT = 0.4
 _NEARLY_IDENTICAL = np.float32(0.003)
 
@@ -30,7 +30,8 @@ _NEARLY_IDENTICAL = np.float32(0.003)
 def embed(model: Model, descriptors: Blocks) -> Blocks:
     rays = descriptors["rays"]
     logits = perceive(networks_of(model), rays[None])
-    look = _look(model, logits, appearance(rays[None]))
+    looks = appearance(rays[None])
+    look = _look(model, logits, looks)
     topics = embed_topics(model, local_features(rays))
     weight = topic_weight(model)
     parts = [look * (1 - weight) ** 0.5, topics[COORDINATES] * weight**0.5] if weight else [look]
@@ -39,7 +40,7 @@ def embed(model: Model, descriptors: Blocks) -> Blocks:
         "vector": np.hstack(parts),
         "doubt": (doubt * model.arrays["look.doubt_weight"]).astype(np.float32)[:, None],
         **topics,
-        **embed_outcomes(model, np.hstack([logits, look])),
+        **embed_outcomes(model, np.hstack([logits, looks])),
     }
 
 
@@ -61,7 +62,7 @@ def scores(model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]
 
 def fit_look(logits: Floats, rays: Floats) -> Model:
     """Principal axes of predicted ratings and appearance together, as arrays named `look.*`."""
-    steps, looks = expit(logits[:, :STEPS]), appearance(rays)
+    steps, looks = _steps(logits), appearance(rays)
     step_scale = unit_spread(steps) * (1 - APPEARANCE_SHARE) ** 0.5
     scale = np.repeat(
         [step_scale, unit_spread(looks) * APPEARANCE_SHARE**0.5], [steps.shape[1], looks.shape[1]]
@@ -83,7 +84,8 @@ def fit_to_cases(base: Model, examples: Sequence[Example], logits: Floats) -> Mo
     rays = np.stack([example.descriptors["rays"] for example in examples])
     patients = np.array([example.patient for example in examples])
     labels = [example.label for example in examples]
-    look = _look(base, logits, appearance(rays))
+    looks = appearance(rays)
+    look = _look(base, logits, looks)
     topics = train_topics(
         list(local_features(rays)),
         patients,
@@ -95,7 +97,7 @@ def fit_to_cases(base: Model, examples: Sequence[Example], logits: Floats) -> Mo
     known = classes != ""
     if not known.any():
         return Model(model.arrays, {"outcomes": [], **model.manifest})
-    outcomes = fit_outcomes(np.hstack([logits, look])[known], classes[known], patients[known])
+    outcomes = fit_outcomes(np.hstack([logits, looks])[known], classes[known], patients[known])
     return _replaced(model, outcomes, "outcomes")
 
 
@@ -112,13 +114,16 @@ def fit_at_site(shipped: Model, examples: Sequence[Example]) -> Model:
 
 
 def _look(model: Model, logits: Floats, looks: Floats) -> Floats:
-    features = np.hstack([expit(logits[:, :STEPS]), looks])
+    features = np.hstack([_steps(logits), looks])
     return np.asarray((features - model.arrays["look.center"]) @ model.arrays["look.projection"])
 
 
+def _steps(logits: Floats) -> Floats:
+    return np.asarray(expit(logits[:, :STEPS]))
+
+
 def _variance(logits: Floats) -> Floats:
-    steps = expit(logits[:, :STEPS])
-    return np.asarray((steps * (1 - steps)).sum(axis=1))
+    return np.asarray((_steps(logits) * _steps(-logits)).sum(axis=1))
 
 
 def _replaced(model: Model, part: Model, name: str) -> Model:
