@@ -14,7 +14,7 @@ from pynetdicom.presentation import PresentationContext, build_context, build_ro
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.status import code_to_category
 
-from cbir_node.dicom import sockets
+from cbir_node.dicom import sockets, tls
 from cbir_node.dicom.instances import RAW_SYNTAXES
 from cbir_node.errors import Unavailable
 from cbir_node.settings.peers import Peer
@@ -76,9 +76,18 @@ def associate(
         (evt.EVT_DATA_SENT, lambda event: sockets.acknowledge_quickly(event.assoc)),
     ]
     roles: list[Any] = [build_role(sop_class, scp_role=True) for sop_class in receives]
+    context = tls.client_context(peer)
+    secure = (context, peer.host) if context else None
     try:
         association = entity.associate(
-            peer.host, peer.port, contexts, peer.ae_title, _PDU_BYTES, roles, evt_handlers=handlers
+            peer.host,
+            peer.port,
+            contexts,
+            peer.ae_title,
+            _PDU_BYTES,
+            roles,
+            tls_args=secure,
+            evt_handlers=handlers,
         )
     except OSError as error:
         raise Unavailable(f"{describe(peer)} cannot be reached: {error.strerror}.") from error
@@ -88,7 +97,8 @@ def associate(
             f"Check its AE title, and that it knows the node as {calling}."
         )
     if not association.is_established and not association.rejected_contexts:
-        raise Unavailable(f"{describe(peer)} cannot be reached. Check that it runs, and its host and port.")
+        what = "host, port and TLS certificates" if secure else "host and port"
+        raise Unavailable(f"{describe(peer)} cannot be reached. Check that it runs, and its {what}.")
     sockets.keep_answers_for_the_asker(association)
     try:
         yield association

@@ -1,25 +1,23 @@
-"""The SCP for C-ECHO and C-STORE. It reads no more of an instance than it needs to file it."""
+"""The SCP: who may connect, and what they are offered."""
 
-import io
 import logging
 import socket
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from pydicom import Dataset, uid
-from pydicom.filereader import read_dataset
-from pynetdicom import AE, AllStoragePresentationContexts, evt, register_uid
-from pynetdicom.dsutils import encode_file_meta
+from pydicom import uid
+from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
+from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext, build_context
-from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from cbir_node.dicom import sockets
-from cbir_node.dicom.instances import IMAGE_CLASSES, LAST_FILING_TAG, MANUFACTURER, PREAMBLE
+from cbir_node.dicom import sockets, tls
+from cbir_node.dicom.instances import IMAGE_CLASSES
 from cbir_node.dicom.pixels import TRANSFER_SYNTAXES
 from cbir_node.dicom.query_retrieve import Library, QueryRetrieve
-from cbir_node.dicom.tags import Tags, dataset_of
+from cbir_node.dicom.reception import Inbox, receive
+from cbir_node.dicom.wire import MOST_PDU_BYTES, Wire
 from cbir_node.errors import Refused
 from cbir_node.settings import Listener as ListenerSettings
 from cbir_node.settings import is_loopback
@@ -27,41 +25,13 @@ from cbir_node.settings.peers import Peer
 
 log = logging.getLogger(__name__)
 
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_PRIVATE_CLASSES = {
-    "1.3.12.2.1107.5.9.1": "SiemensCSANonImageStorage",
-    "1.2.840.113619.4.30": "GEPETRawDataStorage",
-    "1.3.46.670589.11.0.0.12.2": "PhilipsMRSeriesDataStorage",
-    "1.3.46.670589.11.0.0.12.4": "PhilipsMRExamCardStorage",
-}
-STORAGE_CLASSES = {str(context.abstract_syntax) for context in AllStoragePresentationContexts} | {
-    *_PRIVATE_CLASSES
-}
-_UNREAD_SYNTAXES = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
+STANDARD_CLASSES = {str(context.abstract_syntax) for context in AllStoragePresentationContexts}
+UNREAD_SYNTAXES = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
 """Screenshots and the like are kept and never decoded, so a PACS need not decompress them."""
-_FILING_TAGS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
-_MOST_ASSOCIATIONS = 128
-_IDLE_S = 60
+_REQUEST_S = 10
+_UNKNOWN_CALLER, _AT_THE_LIMIT = (0x01, 0x01, 0x03), (0x02, 0x03, 0x02)
 
-for _uid, _keyword in _PRIVATE_CLASSES.items():
-    register_uid(_uid, _keyword, StorageServiceClass)
-
-
-@dataclass(frozen=True, slots=True)
-class Filing:
-    study_uid: str
-    is_own_output: bool
-    was_requested: bool
-    """Whether it comes by a C-MOVE that this node asked for."""
-
-
-class Inbox(Protocol):
-    """Where one association's instances go."""
-
-    def put(self, filing: Filing, parts: Sequence[bytes | memoryview]) -> None:
-        """Returns once the DICOM file is safe, or raises `OSError`."""
-
-    def close(self) -> None: ...
+_config.LOG_HANDLER_LEVEL = "none"
 
 
 class Listener:
@@ -77,94 +47,97 @@ class Listener:
         self._peers = tuple(peers)
         self._open_inbox = open_inbox
         self._query_retrieve = library and QueryRetrieve(settings.ae_title, self._peers, library)
+        self._tls = tls.server_context(settings)
+        self._admitted: dict[Association, tuple[str, str]] = {}
+        self._lock = threading.Lock()
         self._entity = AE(settings.ae_title)
         self._entity.add_supported_context(Verification)
-        self._entity.maximum_associations = _MOST_ASSOCIATIONS
-        self._entity.maximum_pdu_size = 1 << 20
-        self._entity.network_timeout = _IDLE_S
+        # pynetdicom would count silent connections against its limit, and so let them lock senders out.
+        self._entity.maximum_associations = 2**31
+        self._entity.maximum_pdu_size = MOST_PDU_BYTES
+        self._entity.acse_timeout = _REQUEST_S
+        self._entity.network_timeout = settings.idle_seconds
 
     def start(self) -> None:
-        address = self._settings.host, self._settings.port
-        handlers = [
-            (evt.EVT_REQUESTED, self._on_request),
-            (evt.EVT_CONN_OPEN, lambda event: sockets.tune(event.assoc, _IDLE_S)),
-        ]
+        host, port = self._settings.host, self._settings.port
         try:
-            self._entity.start_server(address, block=False, evt_handlers=handlers)  # type: ignore[arg-type]
+            server = self._entity.start_server(
+                (host, port), False, evt_handlers=[(evt.EVT_CONN_OPEN, self._on_open)]
+            )
         except OSError as error:
-            raise Refused(f"Cannot listen on {address[0]} port {address[1]}: {error.strerror}.") from error
+            raise Refused(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
+        sockets.deepen_backlog(server, 4 * self._settings.most_associations)
 
     def stop(self) -> None:
+        """A sender that is cut off has not been told of success, and sends that instance again."""
+        for association in self._entity.active_associations:
+            sockets.cut(association)
         self._entity.shutdown()
 
-    def _on_request(self, event: evt.Event) -> None:
+    def _on_open(self, event: evt.Event) -> None:
         association = event.assoc
+        wire = Wire(association, sockets.secured(association, self._tls))
+        sockets.tune(association, _REQUEST_S)
+        association.bind(evt.EVT_REQUESTED, self._on_request, [wire])
+        if len(self._entity.active_associations) > 3 * self._settings.most_associations:
+            sockets.cut(association)
+
+    def _on_request(self, event: evt.Event, wire: Wire) -> None:
+        association, own = event.assoc, self._settings
         request = association.requestor.primitive
         assert request is not None
-        is_peer = self._is_peer(request.calling_ae_title, association.requestor.address)
-        if not is_peer and not is_loopback(self._settings.host):
-            log.warning(
-                "Refused %r at %s, which is not a configured peer.",
-                request.calling_ae_title,
-                association.requestor.address,
-            )
-            association.acse.send_reject(0x01, 0x01, 0x03)
-            association.kill()
-            return
+        caller = request.calling_ae_title.strip(), association.requestor.address
+        is_peer = any(
+            peer.ae_title == caller[0] and caller[1] in _addresses(peer.host) for peer in self._peers
+        )
+        if not is_peer and not is_loopback(own.host):
+            log.warning("Refused %r at %s, which is not a configured peer.", *caller)
+            return _reject(association, _UNKNOWN_CALLER)
+        if not self._admit(association, caller):
+            log.warning("Refused %r at %s for now: too many associations are open.", *caller)
+            return _reject(association, _AT_THE_LIMIT)
+
+        sockets.tune(association, own.idle_seconds)
         # Copying every storage class for each association would cost more than storing an image.
         proposed = {str(context.abstract_syntax) for context in association.requestor.requested_contexts}
         association.acceptor.supported_contexts = [
             build_context(Verification),
-            *map(_context, proposed & STORAGE_CLASSES),
+            *map(_context, filter(_is_storage, proposed)),
         ]
         if is_peer and self._query_retrieve:
             self._query_retrieve.offer(association)
         inbox = self._open_inbox()
-        association.bind(evt.EVT_C_STORE, self._on_store, [inbox])
-        association.bind(evt.EVT_DATA_SENT, lambda _: sockets.acknowledge_quickly(association))
+        wire.on_store = partial(
+            receive, inbox=inbox, own_title=own.ae_title, most_bytes=round(own.most_instance_gb * 1e9)
+        )
         for ending in (evt.EVT_RELEASED, evt.EVT_ABORTED, evt.EVT_CONN_CLOSE):
             association.bind(ending, lambda _: inbox.close())
+        return None
 
-    def _is_peer(self, ae_title: str, address: str) -> bool:
-        return any(
-            peer.ae_title == ae_title.strip() and address in _addresses(peer.host) for peer in self._peers
-        )
+    def _admit(self, association: Association, caller: tuple[str, str]) -> bool:
+        with self._lock:
+            self._admitted = {one: who for one, who in self._admitted.items() if one.is_alive()}
+            callers = list(self._admitted.values())
+            has_room = len(callers) < self._settings.most_associations
+            if has_room := has_room and callers.count(caller) < self._settings.most_associations_per_peer:
+                self._admitted[association] = caller
+        return has_room
 
-    def _on_store(self, event: evt.Event, inbox: Inbox) -> int | Dataset:
-        request = event.request
-        content: io.BytesIO = request.DataSet  # type: ignore[union-attr, assignment]
-        tags = _filing_tags(content, uid.UID(event.context.transfer_syntax))
-        if missing := [keyword for keyword in _FILING_TAGS if not tags.text(keyword)]:
-            return dataset_of(Status=CANNOT_UNDERSTAND, ErrorComment=f"No readable {missing[0]}")
-        originator = getattr(request, "MoveOriginatorApplicationEntityTitle", None) or ""
-        filing = Filing(
-            tags.text("StudyInstanceUID"),
-            is_own_output=tags.text("Manufacturer") == MANUFACTURER,
-            was_requested=originator.strip() == self._settings.ae_title,
-        )
-        try:
-            inbox.put(filing, [PREAMBLE + encode_file_meta(event.file_meta), content.getbuffer()])
-        except OSError as error:
-            log.error("An instance could not be stored: %s.", error.strerror)
-            return dataset_of(Status=OUT_OF_RESOURCES, ErrorComment=str(error.strerror)[:64])
-        return SUCCESS
+
+def _reject(association: Association, cause: tuple[int, int, int]) -> None:
+    association.acse.send_reject(*cause)
+    association.kill()
+
+
+def _is_storage(sop_class: str) -> bool:
+    """Vendors' private objects travel with a study too, and refusing one can fail the whole send."""
+    return sop_class in STANDARD_CLASSES or not sop_class.startswith("1.2.840.10008.")
 
 
 def _context(sop_class: str) -> PresentationContext:
     return build_context(
-        sop_class, [*TRANSFER_SYNTAXES, *(() if sop_class in IMAGE_CLASSES else _UNREAD_SYNTAXES)]
+        sop_class, [*TRANSFER_SYNTAXES, *(() if sop_class in IMAGE_CLASSES else UNREAD_SYNTAXES)]
     )
-
-
-def _filing_tags(content: io.BytesIO, syntax: uid.UID) -> Tags:
-    content.seek(0)
-    try:
-        header = read_dataset(
-            content, syntax.is_implicit_VR, True, stop_when=lambda tag, *_: int(tag) > LAST_FILING_TAG
-        )
-    except Exception:  # noqa: BLE001 - pydicom has no one type for bytes that it cannot parse
-        header = Dataset()
-    return Tags((header,))
 
 
 def _addresses(host: str) -> set[str]:

@@ -1,10 +1,12 @@
-"""The one place that reaches under pynetdicom's public interface, to tune its sockets and threads."""
+"""Tuning pynetdicom's sockets and threads. Only this module and `wire` reach under its public interface."""
 
 import socket
+import ssl
 import time
 from contextlib import suppress
 
 from pynetdicom.association import Association
+from pynetdicom.transport import AssociationServer
 
 
 def tune(association: Association, timeout_s: float) -> None:
@@ -12,6 +14,26 @@ def tune(association: Association, timeout_s: float) -> None:
     if connection := _connection(association):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(timeout_s)
+
+
+def secured(association: Association, context: ssl.SSLContext | None) -> socket.socket:
+    """An incoming connection, in TLS if there is a context.
+
+    pynetdicom would shake hands on the one thread that accepts connections, where any peer could stall it.
+    """
+    transport = association.dul.socket
+    assert transport is not None and transport.socket is not None
+    if context:
+        transport.socket = context.wrap_socket(
+            transport.socket, server_side=True, do_handshake_on_connect=False
+        )
+    return transport.socket
+
+
+def deepen_backlog(server: AssociationServer | None, connections: int) -> None:
+    """With pynetdicom's backlog of five, the sixth of a burst waits a second for TCP to try again."""
+    assert server is not None and server.socket is not None
+    server.socket.listen(connections)
 
 
 def acknowledge_quickly(association: Association) -> None:
@@ -44,7 +66,9 @@ def cut(association: Association) -> None:
     """End the connection at once, which frees a thread that waits inside a PDU."""
     if connection := _connection(association):
         with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
+            socket.socket.shutdown(
+                connection, socket.SHUT_RDWR
+            )  # beneath TLS, which another thread is reading
 
 
 def _connection(association: Association) -> socket.socket | None:

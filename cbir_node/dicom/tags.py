@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from functools import cache
@@ -16,6 +17,7 @@ from pydicom.tag import BaseTag, Tag
 Key = str | int
 """A keyword, or the number of a private tag."""
 
+_TEXT_VRS = frozenset(("AS", "CS", "DA", "DS", "DT", "IS", "LO", "PN", "SH", "TM", "UI"))
 _TIME = re.compile(r"(\d\d):?(\d\d):?(?:(\d\d)(\.\d*)?)?")
 _DATE = re.compile(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)")
 _ZONE = re.compile(r"([+-])([01]\d)([0-5]\d)$")
@@ -28,6 +30,8 @@ class Tags:
     layers: tuple[Dataset, ...]
 
     def texts(self, key: Key) -> tuple[str, ...]:
+        if plain := self._plain(key):
+            return tuple(part.strip() for part in plain.split("\\"))
         element = self._element(key, sequence=False)
         if element is None:
             return ()
@@ -41,16 +45,8 @@ class Tags:
         return "\\".join(self.texts(key))
 
     def numbers(self, key: Key) -> tuple[float, ...]:
-        tag, is_decimal = _lookup(key)
-        raw = self.layers[0].get_item(tag) if is_decimal else None
-        # Skipping pydicom's conversion of decimal strings makes a series ten times quicker to sort.
-        parts = raw.value.split(b"\\") if isinstance(raw, RawDataElement) and raw.value else None
         try:
-            values = (
-                tuple(float(part.strip(b"\0")) for part in parts)
-                if parts
-                else tuple(map(float, self.texts(key)))
-            )
+            values = tuple(map(float, self.texts(key)))
         except ValueError:
             return ()
         return values if all(map(math.isfinite, values)) else ()
@@ -88,13 +84,33 @@ class Tags:
     def zone(self) -> timezone | None:
         return _parse_zone(self.text("TimezoneOffsetFromUTC"))
 
+    def _plain(self, key: Key) -> str | None:
+        """A plain ASCII value straight from its bytes, which is ten times quicker than converting it."""
+        tag, vr = _lookup(key)
+        raw = self.layers[0].get_item(tag)
+        if not isinstance(raw, RawDataElement) or not raw.value or raw.VR not in (vr, None):
+            return None
+        if vr == "US" and raw.length == 2 and raw.is_little_endian:
+            return str(int.from_bytes(raw.value, "little"))
+        is_plain = vr in _TEXT_VRS and raw.value.isascii() and b"\x1b" not in raw.value
+        return raw.value.decode().replace("\0", "").strip() if is_plain else None
+
     def _element(self, key: Key, *, sequence: bool) -> DataElement | None:
         tag, _ = _lookup(key)
         for layer in self.layers:
             if tag in layer:
                 try:
                     element = layer[tag]
-                except (BytesLengthException, EOFError, NotImplementedError, OSError, TypeError, ValueError):
+                except (
+                    BytesLengthException,
+                    EOFError,
+                    RecursionError,
+                    struct.error,
+                    NotImplementedError,
+                    OSError,
+                    TypeError,
+                    ValueError,
+                ):
                     continue
                 if not element.is_empty and (element.VR == "SQ") == sequence:
                     return element
@@ -109,9 +125,9 @@ def dataset_of(**values: object) -> Dataset:
 
 
 @cache
-def _lookup(key: Key) -> tuple[BaseTag, bool]:
+def _lookup(key: Key) -> tuple[BaseTag, str]:
     tag = Tag(key)
-    return tag, not tag.is_private and dictionary_VR(tag) in ("DS", "IS")
+    return tag, "" if tag.is_private else dictionary_VR(tag)
 
 
 def _parse_date(text: str) -> date | None:

@@ -5,13 +5,14 @@ import secrets
 import socket
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from cbir_node.dicom import client
-from cbir_node.dicom.listener import Filing, Listener
+from cbir_node.dicom.listener import Listener
+from cbir_node.dicom.reception import Filing
 from cbir_node.dicom.synthesis import SyntheticStudy, study_files
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.phantoms.demo_cohort import DemoStudy
@@ -36,7 +37,7 @@ class _FolderInbox:
     def __init__(self, folder: Path, numbers: Iterator[int]) -> None:
         self._folder, self._numbers = folder, numbers
 
-    def put(self, filing: Filing, parts: Sequence[bytes | memoryview]) -> None:
+    def put(self, filing: Filing, parts: Iterable[bytes | memoryview]) -> None:
         (self._folder / f"report-{next(self._numbers):03}.dcm").write_bytes(b"".join(parts))
 
     def close(self) -> None:

@@ -1,9 +1,9 @@
 """From the network to the spool. Receiving needs neither the database nor the broker."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from cbir_node.dicom.listener import Filing
+from cbir_node.dicom.reception import Filing, Piece
 from cbir_node.store.spool import Source, Spool, SpoolWriter
 
 
@@ -17,7 +17,7 @@ class SpoolInbox:
         self._is_closed = False
         self._lock = threading.Lock()  # the connection ends on another thread than the one that stores
 
-    def put(self, filing: Filing, parts: Sequence[bytes | memoryview]) -> None:
+    def put(self, filing: Filing, parts: Iterable[Piece]) -> None:
         if filing.is_own_output:  # the PACS forwards our report back, and the catalog holds it already
             return
         with self._lock:

@@ -33,6 +33,19 @@ class Listener(Section):
     port: Port = 11112
     quiet_seconds: Seconds = 20
     pet_wait_seconds: Seconds = 900
+    idle_seconds: float = Field(default=60, gt=0, le=86_400)
+    most_associations: int = Field(default=128, ge=1, le=1000)
+    most_associations_per_peer: int = Field(default=64, ge=1)
+    most_instance_gb: float = Field(default=4, gt=0)
+    tls_certificate: Path | None = None
+    tls_private_key: Path | None = None
+    tls_client_ca: Path | None = None
+
+    @model_validator(mode="after")
+    def _has_a_certificate(self) -> Self:
+        if (self.tls_private_key or self.tls_client_ca) and not self.tls_certificate:
+            raise ValueError("tls_private_key and tls_client_ca need tls_certificate")
+        return self
 
 
 class Reports(Section):

@@ -1,6 +1,7 @@
 """Settings of the other DICOM systems, and of the archive among them."""
 
 from datetime import date, time
+from pathlib import Path
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -19,11 +20,16 @@ class Peer(Section):
     token: SecretStr | None = None
     user: str | None = None
     password: SecretStr | None = None
+    tls_ca: Path | None = None
+    tls_certificate: Path | None = None
+    tls_private_key: Path | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if (self.retrieve == "dicomweb") != (self.url is not None):
             raise ValueError('retrieve = "dicomweb" and url go together')
+        if (self.tls_certificate and not self.tls_ca) or (self.tls_private_key and not self.tls_certificate):
+            raise ValueError("tls_private_key needs tls_certificate, and that needs tls_ca")
         if self.url and self.url.username:
             raise ValueError("the url must not hold a login: set user and password")
         if (self.user is None) != (self.password is None) or (self.token and self.user):

@@ -12,7 +12,7 @@ import os
 import secrets
 import shutil
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -24,6 +24,8 @@ from cbir_node.extents import Extent
 _FORMAT = b"cbir-node spool 1 "
 _RECORD = struct.Struct("<Q16s")
 _CHUNK = 1 << 20
+_CHECK_ROOM_EVERY = 32 << 20
+_sync_data = getattr(os, "fdatasync", os.fsync)
 
 
 class Source(StrEnum):
@@ -74,8 +76,8 @@ class Spool:
     def path(self, name: str) -> Path:
         return self._data_dir / "spool" / name
 
-    def require_room(self, length: int = 0) -> None:
-        if shutil.disk_usage(self._data_dir).free - length < self._min_free_bytes:
+    def require_room(self) -> None:
+        if shutil.disk_usage(self._data_dir).free < self._min_free_bytes:
             raise OSError(errno.ENOSPC, "The free space is below storage.min_free_gb")
 
     def writer(self, source: Source) -> "SpoolWriter":
@@ -136,11 +138,11 @@ class SpoolWriter:
         self._spool = spool
         # Under its final name the file must already be locked, or recovery would take it for abandoned.
         scratch = spool.path(f"{name}.new")
-        self._descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        self._descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             scratch.rename(spool.path(name))
-            self._size = _write_all(self._descriptor, [_heading(source)])
+            self._size = _write_at(self._descriptor, _heading(source), 0)
             sync_folder(spool.path(""))
             spool.announce(name)
         except OSError:
@@ -149,20 +151,27 @@ class SpoolWriter:
             spool.delete(name)
             raise
 
-    def append(self, parts: Sequence[bytes | memoryview], *, sync: bool = True) -> None:
-        """One DICOM file, in pieces. When this returns with `sync`, the record survives a power cut."""
-        length = sum(len(part) for part in parts)
-        self._spool.require_room(length)
+    def append(self, parts: Iterable[bytes | memoryview], *, sync: bool = True) -> None:
+        """One DICOM file, in pieces. When this returns with `sync`, the record survives a power cut.
+
+        Its length and checksum are written last, so until it is whole it reads as the end of the file.
+        """
         digest = xxhash.xxh3_128()
-        for part in parts:
-            digest.update(part)
+        start = end = checked = self._size + _RECORD.size
         try:
-            self._size += _write_all(self._descriptor, [_RECORD.pack(length, digest.digest()), *parts])
-        except OSError:
+            for part in parts:
+                if end >= checked:
+                    self._spool.require_room()
+                    checked = end + _CHECK_ROOM_EVERY
+                digest.update(part)
+                end = _write_at(self._descriptor, part, end)
+            _write_at(self._descriptor, _RECORD.pack(end - start, digest.digest()), self._size)
+        except BaseException:
             os.ftruncate(self._descriptor, self._size)
             raise
+        self._size = end
         if sync:
-            os.fsync(self._descriptor)
+            _sync_data(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -190,12 +199,13 @@ def _records(path: Path, descriptor: int, position: int, size: int) -> Iterator[
         yield Record(Extent(path, position - length, length), checksum)
 
 
-def _write_all(descriptor: int, parts: Sequence[bytes | memoryview]) -> int:
-    for part in parts:
-        rest = memoryview(part)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
-    return sum(len(part) for part in parts)
+def _write_at(descriptor: int, part: bytes | memoryview, position: int) -> int:
+    """Returns where it ends."""
+    rest = memoryview(part)
+    while rest:
+        count = os.pwrite(descriptor, rest, position)
+        rest, position = rest[count:], position + count
+    return position
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -1,7 +1,6 @@
 """The real PET-CT gives one result, however it arrives."""
 
 import random
-from contextlib import contextmanager
 
 import numpy as np
 import pydicom
@@ -10,13 +9,10 @@ from pydicom import uid
 from pynetdicom import AE
 from scipy.spatial.transform import Rotation
 
-from cbir_node.dicom.listener import Listener
 from cbir_node.dicom.pixels import TRANSFER_SYNTAXES
 from cbir_node.dicom.sockets import keep_answers_for_the_asker
-from cbir_node.services import intake
 from cbir_node.services.offline import analyze_files
-from cbir_node.services.receive import SpoolInbox
-from tests.support.sites import Bench
+from tests.support.sites import Bench, listening
 from tests.support.studies import altered, only, write
 from tests.support.syntaxes import STORESCU_OPTIONS, transcoded
 
@@ -39,18 +35,6 @@ def findings(paths, tmp_path_factory):
     return analyze_files(everything, Bench(tmp_path_factory.mktemp("site")).node.analyses.values())[
         "findings"
     ]
-
-
-@contextmanager
-def listening(bench):
-    listener = Listener(bench.node.settings.listener, (), lambda: SpoolInbox(bench.node.spool))
-    listener.start()
-    try:
-        yield
-    finally:
-        listener.stop()
-    for name in bench.node.spool.announced():
-        intake.catalog(bench.node, name)
 
 
 def test_shuffled_and_one_image_per_association(bench, paths, findings):

@@ -52,18 +52,18 @@ def test_a_file_that_is_being_written_is_read_but_never_cut(tmp_path):
 
 
 def test_a_failed_write_leaves_no_part_of_its_record(tmp_path, monkeypatch):
-    spool, write = Spool(tmp_path), os.write
+    spool, write = Spool(tmp_path), os.pwrite
     writer = written(spool)
     before = spool.path(writer.name).read_bytes()
 
-    def fill_up(descriptor, data):
+    def fill_up(descriptor, data, position):
         if bytes(data).startswith(b"big"):
             raise OSError(28, "No space left on device")
-        return write(descriptor, data)
+        return write(descriptor, data, position)
 
-    monkeypatch.setattr(os, "write", fill_up)
+    monkeypatch.setattr(os, "pwrite", fill_up)
     with pytest.raises(OSError, match="No space"):
-        writer.append([b"big"])
+        writer.append([b"small", b"big"])
     writer.close()
     assert spool.path(writer.name).read_bytes() == before
 

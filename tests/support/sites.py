@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 from cbir_node.dicom.instances import encoded
-from cbir_node.dicom.listener import Filing
+from cbir_node.dicom.listener import Listener
+from cbir_node.dicom.reception import Filing
 from cbir_node.services import intake, work
 from cbir_node.services.node import Node
 from cbir_node.services.receive import SpoolInbox
@@ -89,6 +90,21 @@ class Site:
 
     def storescu(self, *paths, options=()):
         run("storescu", "-aec", "CBIR", "-R", "+sd", "+r", "-nh", *options, "127.0.0.1", self.port, *paths)
+
+
+@contextmanager
+def listening(site):
+    """The listener in this process. What it took is catalogued when it stops."""
+    listener = Listener(
+        site.node.settings.listener, site.node.settings.peers.values(), lambda: SpoolInbox(site.node.spool)
+    )
+    listener.start()
+    try:
+        yield
+    finally:
+        listener.stop()
+    for name in site.node.spool.announced():
+        intake.catalog(site.node, name)
 
 
 def kill_tree(process):

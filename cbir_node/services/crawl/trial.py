@@ -2,13 +2,14 @@
 
 import errno
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from cbir_node.dicom.archive import Order
 from cbir_node.dicom.deadline import Deadline, Interrupted
-from cbir_node.dicom.listener import Filing, Listener
+from cbir_node.dicom.listener import Listener
+from cbir_node.dicom.reception import Filing
 from cbir_node.errors import Refused
 from cbir_node.services import intake
 from cbir_node.services.crawl import calendar, ledger, moves
@@ -101,10 +102,10 @@ class _Inbox:
     study_uid: str
     sizes: list[int] = field(default_factory=list)
 
-    def store(self, parts: Sequence[bytes | memoryview]) -> None:
+    def store(self, parts: Iterable[bytes | memoryview]) -> None:
         self.sizes.append(sum(map(len, parts)))
 
-    def put(self, filing: Filing, parts: Sequence[bytes | memoryview]) -> None:
+    def put(self, filing: Filing, parts: Iterable[bytes | memoryview]) -> None:
         if filing.study_uid != self.study_uid:  # success would promise that it is kept
             raise OSError(errno.EAGAIN, "The node is not running")
         self.store(parts)
