@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.brain.studies import analyzed
+from benchmarks.retrieval.comparison import paper_methods
 from benchmarks.retrieval.folds import (
     RANKED,
     Entry,
@@ -50,6 +51,7 @@ METHODS: dict[str, Method] = {
     "unlabelled": unlabelled,
     "untrained": untrained,
     "regional-means": regional_means,
+    **paper_methods("pet"),
 }
 
 

@@ -24,6 +24,7 @@ MR_FEATURES = ("gray matter volume", "solidity", "convexity")
 _DOG_MM = 2.0, 10.0
 _LESION_DEPTH = 0.08
 _LESION_SOFTNESS = 0.02
+_T1_BLUR_MM = 1.0
 _LEAST_GRAY_ML = 0.02
 _AS_BRIGHT_AS_WHITE = ("thalamus", "pallidum", "brainstem")
 _BRIGHTER_THAN_CORTEX = ("putamen", "caudate")
@@ -65,7 +66,10 @@ def pet_features(pet: Volume, atlas: Volume, count: int) -> NDArray[np.float32]:
 def anatomy(t1: Volume, atlas: Volume, regions: tuple[Region, ...]) -> Anatomy:
     inside = atlas.values > 0
     labels = _with_whole_cortex(atlas.values, regions)
-    gray = _gray_share(t1.values, labels, regions, tissue_levels(t1.values[inside]))
+    # Slight smoothing, and CSF at its darkest, keep the volumes from depending on how sharp the scan was.
+    values = gaussian(t1.values, _T1_BLUR_MM / VOXEL_MM)
+    levels = replace(tissue_levels(values[inside]), csf=float(np.percentile(values[inside], 0.5)))
+    gray = _gray_share(values, labels, regions, levels)
     # A steeper ramp than the mixing itself, so that the spread of values within a tissue costs no volume.
     member = np.clip(2 * gray - 0.5, 0, 1)
 

@@ -41,7 +41,7 @@ class MappedBrain:
 
     def working_set(self) -> dict[str, Volume]:
         """Whole numbers compress several times better."""
-        volumes = {}
+        volumes: dict[str, Volume] = {}
         for name, scan in (("t1", self.t1), ("pet", self.pet)):
             if scan:
                 steps = np.clip(np.rint(scan.image.values * _STEPS_PER_UNIT[name]), 0, 2**15 - 1)

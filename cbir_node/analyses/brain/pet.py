@@ -32,6 +32,7 @@ _ADDED_BLUR_MM = 6 / FWHM_PER_SIGMA
 _MODEL_BLUR_MM = 11 / FWHM_PER_SIGMA
 _LEVELS = (Level(3, 12, 14, 14, 5),)
 """So stiff that it follows the outline and the ventricles, but cannot shrink a deficit away."""
+_MOST_MISSING = 0.3
 _SPILL_MM = 6
 _EDGE_MM = 6
 _LEAST_FIT = 0.33
@@ -52,10 +53,16 @@ def map_pet(scan: Volume, template: Template, *, is_fdg: bool = True) -> Scan:
             "This is another part of the body, a phantom or another tracer. The uptake correlates with "
             f"that of FDG in a brain at {fit:.2f}, and {_LEAST_FIT} is needed."
         )
-    check_pose(pose, head.grid, template)
+    check_pose(pose, head.grid, template, most_missing=_MOST_MISSING)
+    covered = around_brain(head.with_values(np.ones(head.values.shape, bool)), pose, template).values
     head = around_brain(head, pose, template)
     head = head.with_values(head.values / np.percentile(head.values, 90))
-    atlas = deform(head, model.moved(pose), _LEVELS).pull(template.labels.moved(pose))
+
+    # Where the scan ends within the brain, the warp must see no edge, and the regions no deficit.
+    expected = resample(model.moved(pose), head.grid).values
+    whole = np.where(covered, head.values, expected * (head.values.sum() / expected[covered].sum()))
+    atlas = deform(head.with_values(whole), model.moved(pose), _LEVELS).pull(template.labels.moved(pose))
+    atlas = atlas.with_values(atlas.values * covered)
     if not is_fdg:
         _require_fdg_pattern(head, atlas)
     reference = head.values[(atlas.values > 0) & (atlas.values < CEREBELLUM)].mean()

@@ -26,7 +26,6 @@ _USUAL_SIZE = 0.91
 _SHIFTS_MM = np.array(list(product((-8, 0, 8), range(-24, 25, 8), range(-24, 25, 8))), dtype=float)
 _SIZES = (0.62, 1.25)
 _LARGEST_TURN_DEGREES = 55
-_LEAST_COVERED = 0.75
 
 
 def standardized(scan: Volume) -> Volume:
@@ -69,18 +68,8 @@ def find_pose(
     core = eroded(template.outside_mm.values == 0, VOXEL_MM, 4)
     if depth_mm:
         core &= ~eroded(template.outside_mm.values == 0, VOXEL_MM, depth_mm)
-    expected = _detail(model, core)
-    fits = [
-        (
-            pose,
-            correlation(
-                _detail(resample(scan.moved(np.linalg.inv(pose).astype(np.float64)), model.grid), core),
-                expected,
-            ),
-        )
-        for pose in poses
-    ]
-    return max(fits, key=lambda fit: fit[1])
+    fits = [_fit(scan.moved(np.linalg.inv(pose).astype(np.float64)), model, core) for pose in poses]
+    return poses[int(np.argmax(fits))], max(fits)
 
 
 def refined_pose(scan: Volume, model: Volume, template: Template, start: Transform) -> Transform:
@@ -105,8 +94,8 @@ def rigid_fit(source_mm: NDArray[np.float64], target_mm: NDArray[np.float64]) ->
     return transform
 
 
-def check_pose(pose: Transform, scan: Grid, template: Template) -> None:
-    """Refuse a transform that no head could need, and a scan that misses part of the brain."""
+def check_pose(pose: Transform, scan: Grid, template: Template, *, most_missing: float) -> None:
+    """Refuse a transform that no head could need, and a scan that misses too much of any region."""
     left, sizes, right = np.linalg.svd(pose[:3, :3])
     if np.linalg.det(pose[:3, :3]) <= 0 or not _SIZES[0] < sizes.min() <= sizes.max() < _SIZES[1]:
         raise NotEligible(
@@ -125,7 +114,7 @@ def check_pose(pose: Transform, scan: Grid, template: Template) -> None:
     inside = ((indices > -1) & (indices < scan.shape)).all(axis=1)
     numbers = labels.values[named] - 1
     missing = np.bincount(numbers, ~inside) / np.maximum(np.bincount(numbers), 1)
-    if missing.max() > 1 - _LEAST_COVERED:
+    if missing.max() > most_missing:
         raise NotEligible(
             f"The images miss {missing.max():.0%} of the {template.regions[missing.argmax()].name}. "
             "Send a series that covers the whole brain."
@@ -144,10 +133,16 @@ def around_brain(scan: Volume, pose: Transform, template: Template) -> Volume:
     return resample(scan, Grid((slices, rows, columns), matrix))
 
 
-def _detail(image: Volume, core: Mask) -> NDArray[np.float32]:
-    """Ventricles, fissures and white matter, without the outline that any round object shares."""
-    fine, broad = (mean_within(image.values, core, mm / VOXEL_MM, 2)[core[::2, ::2, ::2]] for mm in (3, 12))
-    return np.asarray(fine / np.maximum(broad, 1e-20))
+def _fit(placed: Volume, model: Volume, core: Mask) -> float:
+    """Correlates ventricles, fissures and white matter, and not the outline that any round object shares."""
+    seen = resample(placed, model.grid, outside=-1).values
+    judged = core & (seen >= 0)
+
+    def detail(values: NDArray[np.float32]) -> NDArray[np.float32]:
+        fine, broad = (mean_within(values, judged, mm / VOXEL_MM, 2)[judged[::2, ::2, ::2]] for mm in (3, 12))
+        return np.asarray(fine / np.maximum(broad, 1e-20))
+
+    return correlation(detail(seen), detail(model.values))
 
 
 def _rough_poses(

@@ -27,6 +27,7 @@ _STEEP_BIAS_MM, _BIAS_MM = 20, 14
 _LEAST_AFFINE_FIT = 0.25
 _LEAST_FIT = 0.7
 _LEAST_CONTRAST = 1.05
+_MOST_MISSING = 0.1
 _MOST_FOLDED = 0.002
 _NOT_A_T1 = "This is not a T1-weighted image of a brain, or it is spoiled by motion or artifacts."
 
@@ -37,7 +38,7 @@ def map_t1(scan: Volume, template: Template) -> Scan:
     # The wide ventricles of dementia would spoil the correlation of a brain that is placed well.
     pose, fit = find_pose(head, template.t1, template, depth_mm=24)
     _require_fit(fit, _LEAST_AFFINE_FIT)
-    check_pose(pose, head.grid, template)
+    check_pose(pose, head.grid, template, most_missing=_MOST_MISSING)
     head = around_brain(head, pose, template)
     outside_mm = resample(template.outside_mm.moved(pose), head.grid, outside=np.inf).values
     head = _without_bias(head, outside_mm == 0)

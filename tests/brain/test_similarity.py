@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cbir_node.analyses.brain.analysis import Brain
+from cbir_node.analyses.contract import Embedded, Example
+from cbir_node.cases import Finding
+from cbir_node.retrieval.gallery import Gallery
+from cbir_node.retrieval.model import Model
+
+BRAIN = Brain()
+SPREADS = {"pet": np.array([0.04, 0.2, 0.08, 0.015, 0.04]), "mr": np.array([0.1, 0.03, 0.05])}
+LOW_REGIONS = {"normal": [], "MCI": [39, 80], "AD": [6, 23, 39, 47, 64, 80]}
+LABELS = list(LOW_REGIONS)
+
+
+def features(seed, label="normal", modalities=("pet", "mr")):
+    blocks = {}
+    for number, modality in enumerate(SPREADS):
+        z = np.random.default_rng([seed, number]).standard_normal((83, len(SPREADS[modality])))
+        z[LOW_REGIONS[label], 0] -= 3
+        blocks[modality] = (1 + z * SPREADS[modality]).astype(np.float32)
+    return {modality: blocks[modality] for modality in modalities}
+
+
+def examples(labelled=True):
+    kinds = [("pet", "mr"), ("pet",), ("mr",), ("pet", "mr")]
+    return [
+        Example(features(n, LABELS[n % 3], kinds[n % 4]), n, LABELS[n % 3] if labelled else None)
+        for n in range(72)
+    ]
+
+
+def scores(model, query, stored, labels=None):
+    gallery = Gallery.of([BRAIN.embed(model, case) for case in stored], labels or [None] * len(stored))
+    return BRAIN.scores(model, BRAIN.embed(model, query), gallery)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return BRAIN.fit(examples())
+
+
+@pytest.fixture(params=["shipped", "trained"])
+def model(request, trained):
+    return trained if request.param == "trained" else BRAIN.shipped_model()
+
+
+@given(st.integers(0, 1000), st.integers(0, 12))
+def test_an_identical_case_scores_1_and_comes_first_in_a_gallery_of_any_size(seed, others):
+    stored = [features(seed + n) for n in range(others + 1)]
+    found = scores(BRAIN.shipped_model(), features(seed), stored)
+    assert found[0] == pytest.approx(1, abs=1e-4) and found.argmax() == 0 and np.isfinite(found).all()
+
+
+def test_the_only_stored_case_can_be_listed():
+    assert 0 < scores(BRAIN.shipped_model(), features(0), [features(1)])[0] < 1
+
+
+def test_a_lone_scan_scores_a_pair_as_it_scores_that_pairs_scan(model):
+    stored = [features(1), features(1, modalities=["mr"]), features(1, modalities=["pet"])]
+    stored += [example.descriptors for example in examples()]
+    by_mr, by_pet = (scores(model, features(100, modalities=[name]), stored) for name in ("mr", "pet"))
+    assert by_mr[0] == pytest.approx(by_mr[1], abs=1e-5) and by_mr[2] < -1
+    assert by_pet[0] == pytest.approx(by_pet[2], abs=1e-5) and by_pet[1] < -1
+    by_both = scores(model, features(100), stored)
+    assert by_both[:3] == pytest.approx([(by_mr[0] + by_pet[0]) / 2, by_mr[1], by_pet[2]], abs=1e-5)
+
+
+def test_the_same_pattern_ranks_first(model):
+    stored = examples()
+    found = scores(model, features(200, "AD"), [e.descriptors for e in stored], [e.label for e in stored])
+    assert [stored[index].label for index in np.argsort(-found)[:3]].count("AD") >= 2
+
+
+def test_a_label_breaks_a_tie_but_never_outranks_a_look_alike(trained):
+    query, rest = features(300, "AD"), [example.descriptors for example in examples()]
+    twin = {name: (0.7 * block + 0.3 * features(301, "AD")[name]) for name, block in query.items()}
+    found = scores(trained, query, [twin, twin, *rest], ["AD", "normal", *["AD"] * len(rest)])
+    assert found[0] > found[1] > found[2:].max()
+
+
+def test_training_gives_topics_and_survives_saving(trained, tmp_path):
+    trained.save(tmp_path)
+    assert Model.load(tmp_path).version == trained.version == BRAIN.fit(examples()).version
+    assert trained.manifest["topics"]["method"] == "CCA-PairLDA"
+    assert BRAIN.embed(trained, features(5, modalities=["pet"]))["topics"].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("count", "method"), [(0, "descriptor"), (1, "descriptor"), (72, "PairLDA")])
+def test_training_works_with_few_cases_or_no_labels(count, method):
+    model = BRAIN.fit(examples(labelled=False)[:count])
+    assert model.manifest["topics"]["method"] == method
+    assert scores(model, features(1), [features(0), features(1)]).argmax() == 1
+
+
+def test_a_model_of_another_atlas_is_not_applied(trained):
+    foreign = Model(trained.arrays, {**trained.manifest, "atlas": "another"})
+    assert BRAIN.embed(foreign, features(0)).keys() == {"pet", "mr"}
+
+
+def test_an_explanation_names_what_is_shared_and_what_differs(trained):
+    findings = tuple(Finding("region", region.name, (0, 0, 0), {}) for region in BRAIN.reference.regions)
+    query, match = features(0, modalities=["pet"]), features(1)
+    query["pet"][39, 0] = match["pet"][39, 0] = 0.6
+    query["pet"][34, 0], match["pet"][34, 0] = 1.0, 1.5
+    text = BRAIN.explain(
+        trained, *(Embedded(findings, BRAIN.embed(trained, case)) for case in (query, match))
+    )
+    assert text.startswith("Compared on FDG PET. Both have low uptake: left hippocampus")
+    assert "left thalamus: 50% higher in that case" in text

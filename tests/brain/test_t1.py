@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from benchmarks.brain.invariance import best_match, lowest_region, volume_change
+from benchmarks.brain.regions import dice
+from benchmarks.brain.studies import analyzed, restacked, with_atrophy
+from cbir_node.analyses.brain.analysis import Brain
+from cbir_node.dicom.folders import read_study
+from cbir_node.imaging.masks import dilated
+from cbir_node.imaging.resampling import resample
+from cbir_node.phantoms.brain import Deficit, turned
+from cbir_node.quantities import QUANTITIES
+
+LEAST_DICE = {"thalamus": 0.80, "putamen": 0.75, "hippocampus": 0.68}
+VENTRICLES = (51, 52)
+
+
+def assert_dice(cases, heads):
+    found = [dice(case, head) for case, head in zip(cases, heads, strict=True)]
+    for structure, least in LEAST_DICE.items():
+        assert np.mean([row[structure] for row in found]) >= least, found
+
+
+def test_deep_structures_match_the_automatic_labels(heads, mr_outcome):
+    assert_dice([mr_outcome(index).cases[0] for index in range(6)], heads)
+
+
+def test_a_t1_without_sequence_tags_gives_83_regions_on_their_sides(real_data):
+    outcome = Brain().analyze(read_study(real_data("brain-mr-dicom")))
+    found = {finding.name: finding for finding in outcome.findings}
+    assert len(found) == 83
+    for name, left in found.items():
+        assert left.kind == "region" and left.measurements.keys() <= QUANTITIES.keys()
+        if name.startswith("left "):
+            assert left.center_mm[0] > found[name.replace("left", "right", 1)].center_mm[0]
+    assert 3 < found["left hippocampus"].measurements["volume_ml"] < 5.5
+
+
+def test_the_order_of_the_stored_axes_changes_nothing(heads, mr_outcome):
+    again = analyzed("MR", restacked(heads[0].t1)).cases[0]
+    assert again.descriptors["mr"] == pytest.approx(mr_outcome(0).cases[0].descriptors["mr"], abs=1e-4)
+
+
+def test_a_turned_head_keeps_its_volumes_and_finds_itself(heads, mr_outcome):
+    cases = [mr_outcome(index).cases[0] for index in range(6)]
+    again = analyzed("MR", turned(heads[2].t1, (0, 0, 15), (20, -30, 10))).cases[0]
+    assert volume_change(cases[2], again) < 0.05
+    assert best_match(again, cases) == 2
+
+
+def test_planted_atrophy_is_reported_on_its_side(heads, mr_outcome):
+    case = analyzed("MR", with_atrophy(heads[0], Deficit("right"))).cases[0]
+    side, structure = lowest_region(case, [mr_outcome(index).cases[0] for index in range(1, 6)]).split(" ", 1)
+    assert side == "right"
+    assert structure in ("hippocampus", "amygdala", "entorhinal", "parahippocampal", "fusiform")
+
+
+def test_bright_fat_and_an_uneven_coil_do_not_move_the_regions(heads):
+    head = heads[1]
+    coil = np.exp(np.linspace(-0.5, 0.5, head.t1.values.shape[2], dtype=np.float32))
+    values = np.where(dilated(head.brain.values, 2, 6), head.t1.values, 2.5 * head.t1.values) * coil
+    assert_dice(analyzed("MR", head.t1.with_values(values)).cases, [head])
+
+
+def test_very_wide_ventricles_are_no_reason_to_refuse(heads):
+    head = heads[5]
+    ventricles = np.isin(head.labels.values, VENTRICLES)
+    values = np.where(dilated(ventricles, 2, 6), np.median(head.t1.values[ventricles]), head.t1.values)
+    found = dice(analyzed("MR", head.t1.with_values(values)).cases[0], head)
+    assert found["putamen"] > 0.65
+
+
+def test_the_working_set_keeps_nothing_far_outside_the_brain(heads, mr_outcome):
+    kept = resample(mr_outcome(0).cases[0].working_set["t1"], heads[0].t1.grid).values != 0
+    assert not (kept & ~dilated(heads[0].brain.values, 2, 16)).any()
+    assert (kept & ~dilated(heads[0].brain.values, 2, 6)).sum() < 0.01 * kept.sum()
+    assert kept[heads[0].brain.values].mean() > 0.97
