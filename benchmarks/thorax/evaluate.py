@@ -2,7 +2,7 @@
 
     python -m benchmarks.thorax.evaluate WORK
 
-It writes results.md, the curve and the contact sheets into the folder WORK, beside 6 GB of DICOM and
+It writes results.md, the curve and the contact sheets into the folder WORK, beside 4 GB of DICOM and
 the node's data. A second run reuses what is there, so start from an empty folder after any change.
 """
 
@@ -18,7 +18,7 @@ from rich.progress import track
 
 from benchmarks.thorax import baselines, figures, tables, through_node
 from benchmarks.thorax.cohort import TEST, Entry, cohort
-from benchmarks.thorax.fit import PRIOR, STIFFNESS, fitting_cohort, see, seen_in
+from benchmarks.thorax.fit import fitting_cohort, see, seen_in
 from benchmarks.thorax.observation import Observation, observe
 from benchmarks.thorax.rankings import ranked
 from cbir_node.analyses.thorax import matching
@@ -39,10 +39,10 @@ def _fit_baselines() -> tuple[baselines.Fitted, dict[str, NDArray[np.float32]]]:
     labels, patients = [entry.label for entry in entries], [entry.number for entry in entries]
     weights = {}
     for name, method in baselines.METHODS.items():
-        equal = np.full(method.width, PRIOR[0])
+        equal = np.full(method.width, 0.1, dtype=np.float32)
         learned = method.is_learned
         weights[name] = (
-            learn_weights(method.distance(cases), labels, patients, equal, STIFFNESS) if learned else equal
+            learn_weights(method.distance(cases), labels, patients, equal, 1e-3) if learned else equal
         )
     return fitted, weights
 
@@ -88,7 +88,7 @@ def main() -> None:
     cached = Memory(work / "cache", verbose=0).cache
     ask = cached(through_node.index_and_search)
 
-    entries = cohort(TEST, per_pattern=6, normals=24, real_normals=4)
+    entries = cohort(TEST, per_pattern=3, normals=20, real_normals=4)
     fitted, weights = cached(_fit_baselines)()
     seen = [cached(_first_visit)(work, entry, fitted) for entry in track(entries, "Simulating")]
     records = ask(work, entries)
@@ -96,7 +96,7 @@ def main() -> None:
     diseased = [entry for entry in entries if entry.pattern]
     again, mirrored = (
         [entry.again() for entry in diseased[::5]],
-        [replace(e, visit=9) for e in diseased[2::11]],
+        [replace(e, visit=9) for e in diseased[2::14]],
     )
     for entry in track([*again, *mirrored], "Scanning again, and mirroring"):
         cached(_write)(work, entry, mirrored=entry in mirrored)

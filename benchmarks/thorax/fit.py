@@ -16,13 +16,13 @@ from sklearn.svm import LinearSVC
 from benchmarks.thorax.cohort import FITTING, Entry, cohort
 from benchmarks.thorax.truth import assign
 from cbir_node.analyses.contract import Example
-from cbir_node.analyses.thorax import matching
 from cbir_node.analyses.thorax.analysis import MODEL
 from cbir_node.analyses.thorax.anatomy import Zone
-from cbir_node.analyses.thorax.description import describe
+from cbir_node.analyses.thorax.description import ROI_FEATURES, describe
 from cbir_node.analyses.thorax.detection import DETECTOR, TUMOR, abnormal_foci, detect, kind_features
 from cbir_node.analyses.thorax.findings import finding, outline
 from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
+from cbir_node.analyses.thorax.rings import BINS
 from cbir_node.analyses.thorax.scene import Scene, compose
 from cbir_node.analyses.thorax.training import Cases, with_topics
 from cbir_node.imaging.lungs import find_lungs
@@ -30,8 +30,19 @@ from cbir_node.imaging.resampling import resample
 from cbir_node.phantoms.chest_study import ChestStudy, Lesion
 from cbir_node.retrieval.model import Model
 
-PRIOR = np.full(matching.WEIGHTS, 0.1, dtype=np.float32)
-STIFFNESS = 1e-3
+PRIOR = np.concatenate(
+    [
+        [2, 2, 2, 2, 2, 2, 1, 0.3, 0.3, 2, 2, 2, 0.3, 0.3, 0.3, 0.3],
+        np.full(BINS, 0.03),
+        np.full(ROI_FEATURES - BINS, 0.1),
+        np.full(ROI_FEATURES, 0.02),
+        [0.5, 0.5],
+    ],
+    dtype=np.float32,
+)
+"""Where learning starts, in the order of `matching.WEIGHTS`: side, site and nodal pattern decide the
+stage and count most; then the tumor's looks; then the nodes' looks."""
+_STIFFNESS = 0.02
 _FITTED_ON = "synthetic chests, by python -m benchmarks.thorax.fit"
 _REGIONS_PER_CLASS = 150
 
@@ -98,7 +109,9 @@ def fit_detector(studies: Sequence[Seen]) -> Model:
     samples = [region_samples(*pair) for pair in zip(studies, regions, strict=True)]
     # As in the paper, a spurious ROI costs less than a missed one. Later rules remove it.
     svm = fit_svm(
-        [r.features[rows] for r, (rows, _) in zip(regions, samples, strict=True)], [c for _, c in samples], 40
+        [r.features[rows] for r, (rows, _) in zip(regions, samples, strict=True)],
+        [c for _, c in samples],
+        150,
     )
     features, is_tumor = [], []
     for seen, found in zip(studies, regions, strict=True):
@@ -132,7 +145,7 @@ def twins(patients: NDArray[np.int64]) -> NDArray[np.intp]:
 
 def fit_model(examples: Sequence[Example]) -> Model:
     cases, everyone = Cases(examples), np.arange(len(examples))
-    weights = cases.learn(everyone, PRIOR, STIFFNESS, twins(cases.patients))
+    weights = cases.learn(everyone, PRIOR, _STIFFNESS, twins(cases.patients))
     manifest = {"fitted_on": _FITTED_ON, "studies": len(examples), "weights": "shipped"}
     own = Model({"weights": weights}, manifest | {"unrelated": cases.unrelated_distance(weights, everyone)})
     return with_topics(own, cases, own)

@@ -153,9 +153,17 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     usual = np.median(areas[max(apex - nearest, 0) : apex + 1])
     for z in range(apex - nearest, max(apex - farthest, 0), -1):
         columns = np.nonzero(airways[z])[1]
-        # Where a bronchus is blocked, or too faint in thick slices, the trachea narrows or ends instead.
-        has_ended = areas[max(z - 6, 0) : z].max() < 0.6 * usual
-        if len(columns) and (np.ptp(columns) * STEP_MM >= 30 or has_ended):
+        # Where a bronchus is blocked, or too faint in thick slices, the trachea ends or veers off instead.
+        below = airways[max(z - 6, 0) : z]
+        has_ended = below.sum(axis=(1, 2)).max() < 0.6 * usual
+        onward = np.nonzero(below[0])[1]
+        veers = (
+            len(columns)
+            and len(onward)
+            and np.ptp(onward) * STEP_MM < 30
+            and abs(onward.mean() - columns.mean()) * STEP_MM > 12
+        )
+        if len(columns) and (np.ptp(columns) * STEP_MM >= 30 or has_ended or veers):
             return np.array([z, *np.argwhere(airways[z : z + 4]).mean(axis=0)[1:]])
     return None
 

@@ -13,6 +13,7 @@ Weights = NDArray[np.float32]
 
 _MOST_ANCHORS = 500
 _PARTNERS = 6
+_ROUNDING = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +29,16 @@ class LinearDistance:
 def large_margin(gaps: NDArray[np.floating], prior: Weights, stiffness: float) -> Weights:
     """Non-negative weights, near the prior, under which each row of `gaps` comes to at least 1.
 
-    A row is the terms of a dissimilar pair minus those of a similar one. The loss is the squared hinge.
+    A row is the terms of a dissimilar pair minus those of a similar one. The loss is the hinge, with its
+    corner rounded. Squaring it would let a few wrongly detected studies decide the weights.
     """
     rows = gaps.astype(np.float64)
 
     def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         shortfall, drift = np.maximum(1 - rows @ weights, 0), weights - prior
-        value = shortfall @ shortfall / len(rows) + stiffness * drift @ drift
-        return float(value), 2 * (stiffness * drift - shortfall @ rows / len(rows))
+        slope = np.minimum(shortfall / _ROUNDING, 1)
+        value = slope @ (shortfall - slope * _ROUNDING / 2) / len(rows) + stiffness * drift @ drift
+        return float(value), 2 * stiffness * drift - slope @ rows / len(rows)
 
     found = minimize(
         loss, prior.astype(np.float64), jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(prior)

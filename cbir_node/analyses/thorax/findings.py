@@ -4,7 +4,7 @@ import numpy as np
 
 from cbir_node.analyses.thorax.delineation import delineate, measure
 from cbir_node.analyses.thorax.detection import TUMOR, Lesion
-from cbir_node.analyses.thorax.foci import Focus, as_mask
+from cbir_node.analyses.thorax.foci import Focus, as_mask, without_foothills
 from cbir_node.analyses.thorax.places import MIDLINE, SITES, SUBCARINAL
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.cases import Finding
@@ -20,7 +20,7 @@ def outline(scene: Scene, focus: Focus) -> Volume:
     ct = scene.anatomy.ct
     low_mm, high_mm = ct.cropped(as_mask(scene, focus.core, _MARGIN_MM)[0]).grid.bounds_mm
     pet = scene.pet.cropped(scene.pet.grid.box(low_mm, high_mm))
-    box, territory = as_mask(scene, focus.territory, 3)
+    box, territory = as_mask(scene, without_foothills(scene, focus), 3)
     allowed = resample(ct.cropped(box).with_values(territory), pet.grid).values
     seeds = []
     for peak in pet.grid.to_index(ct.grid.to_patient(focus.peaks)):

@@ -20,6 +20,7 @@ Voxels = NDArray[np.intp]
 _FLOOR = 0.6
 _VALLEY_SHARE, _SHALLOW_SHARE = 0.5, 0.2
 _VALLEY_IN_NOISE = 2.0
+_MOST_IN_FOOTHILLS = 4.5
 _CORE_SHARE = 1 / 3
 _SHELL_MM = 2.0, 7.0
 _BREATH_MM = 12.0
@@ -51,7 +52,7 @@ class Focus:
 
     @property
     def bridge(self) -> float:
-        """The uptake of the hot tissue through which it meets a hotter focus. Infinite if they meet in blood."""
+        """The uptake of the tissue that joins it to a hotter focus. Infinite if that is only blood."""
         return 0.8 * self.saddle if self.saddle > 2 else np.inf
 
     @property
@@ -73,6 +74,15 @@ def parts(scene: Scene, rois: Mask, focus: Focus, where: Mask | None = None) -> 
         scene, scene.uptake[box] * (owned if where is None else owned & where[box]), _SHALLOW_SHARE
     )
     return _foci(scene, rois, box, hills) if len(hills.peaks) > (where is None) else []
+
+
+def without_foothills(scene: Scene, focus: Focus) -> Voxels:
+    """The territory without the mild uptake that only touches it: the esophagus, a vessel's wall, noise."""
+    box, owned = as_mask(scene, focus.territory, 0)
+    uptake = scene.uptake[box] * owned
+    hills = find_hills(uptake, _FLOOR, depth=scene.noise, share=0.05, base=1.0)
+    least = min(0.7 * focus.uptake, _MOST_IN_FOOTHILLS if focus.around[Zone.LUNG] < 0.25 else 1.6)
+    return _voxels(np.append(False, uptake[tuple(hills.peaks.T)] >= least)[hills.labels], box)
 
 
 def _hills(scene: Scene, uptake: NDArray[np.float32], share: float) -> Hills:

@@ -74,7 +74,7 @@ def _is_brown_fat(scene: Scene, focus: Focus) -> bool:
     hottest = scene.uptake[tuple(focus.hot.T)] >= 0.75 * focus.uptake
     if scene.has_brown_fat and focus.inside[Zone.INLET] + focus.inside[Zone.WALL] > 0.5:
         fat = np.mean(scene.hu[tuple(focus.hot[hottest].T)] < _FAT_HU)
-        return bool(fat > 0.3 or focus.uptake < 1.7 or (fat > 0.05 and focus.uptake < _MILD))
+        return bool(fat > 0.3 or focus.uptake < 1.7 or (fat > 0.15 and focus.uptake < _MILD))
     hu = scene.hu[tuple(focus.core[hottest].T)]
     return bool(hu.max() < _FAT_HU and np.median(hu) > -150)
 
@@ -100,7 +100,8 @@ def _may_be_bone(scene: Scene, focus: Focus) -> bool:
     """Beside the trachea, what is as dense as bone is a vessel full of contrast."""
     across, behind, _ = scene.anatomy.from_airway(focus.center_mm)
     in_mediastinum = focus.inside[Zone.MEDIASTINUM] > 0.5
-    in_neck = abs(across) < 48 and behind > -14 and focus.uptake > _MILD
+    is_apart = focus.saddle < 0.5 * focus.uptake and focus.diameter_mm < 16
+    in_neck = abs(across) < 48 and behind > -14 and (focus.uptake > _MILD or is_apart)
     return bool(behind > 12 or not (in_mediastinum or in_neck))
 
 
@@ -117,7 +118,9 @@ def _is_column(scene: Scene, focus: Focus) -> bool:
     across, behind, height = scene.anatomy.from_airway(focus.center_mm)
     if abs(across) > 36 or focus.uptake > max(_MOST_IN_COLUMNS, _MOST_SUV_IN_COLUMNS / scene.blood_suv):
         return False
-    if np.ptp(focus.core[:, 0]) * STEP_MM > max(45, 3 * focus.thickness_mm):
+    # Subcarinal nodes are common and lie against the esophagus, so there the column has to be plain.
+    is_subcarinal = -42 < height < 0 and behind < 12
+    if np.ptp(focus.core[:, 0]) * STEP_MM > max(75 if is_subcarinal else 45, 3 * focus.thickness_mm):
         return True
     # The esophagus lies behind the airway, but comes forward in the neck and behind the heart.
     if behind < np.interp(height, [-110, -30, 50, 90], [-35, 5, 5, 0]):
@@ -126,4 +129,4 @@ def _is_column(scene: Scene, focus: Focus) -> bool:
     profile = scene.uptake[:, box[1], box[2]].max(axis=(1, 2))
     offsets_mm = np.abs(np.arange(len(profile)) - focus.peaks[0, 0]) * STEP_MM
     onward = profile[(offsets_mm >= 18) & (offsets_mm <= 45)]
-    return bool(np.percentile(onward, 65) > 1 + 0.25 * (focus.uptake - 1))
+    return bool(np.percentile(onward, 65) > 1 + (0.55 if is_subcarinal else 0.25) * (focus.uptake - 1))

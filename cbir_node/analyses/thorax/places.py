@@ -81,7 +81,7 @@ def _region(from_airway_mm: NDArray[np.float64], from_hilum_mm: float, below_ape
     outward, behind, height = from_airway_mm
     if below_apex_mm < 15:
         return SUPRACLAVICULAR
-    if outward < 16 and -45 < height < -3 - outward / 2 and -20 < behind < 20:
+    if outward < 16 and -45 < height < 6 - 1.2 * outward and -20 < behind < 20:
         return SUBCARINAL
     if height < -3 and outward >= 24 and from_hilum_mm < 45 and behind < outward / 2:
         return HILAR

@@ -18,7 +18,7 @@ from cbir_node.retrieval.triplets import LinearDistance, learn_weights
 _MOST_CASES = 3000
 _SITE_STIFFNESS = 1e-2
 """How firmly a site's weights are held to the shipped ones. Its labels are few, and say nothing of side."""
-_UNRELATED_PERCENTILE = 10
+_UNRELATED_PERCENTILE = 30
 _TOPIC_WEIGHTS = (0.0, 0.05, 0.15, 0.3)
 """Without labels the first is taken: nothing then shows that the topics help."""
 
@@ -55,7 +55,7 @@ class Cases:
         )
 
     def unrelated_distance(self, weights: Floats, cases: Indices) -> float:
-        """The distance that only a tenth of the pairs with different labels stay below."""
+        """Of the pairs that differ in side, site or nodes, a quarter differ in only one, and stay below it."""
         sample = at_most(cases, 500)
         labels, patients = self.labels[sample], self.patients[sample]
         unrelated = (labels[:, None] != labels) & (patients[:, None] != patients)
