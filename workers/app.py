@@ -1,6 +1,7 @@
 """The Celery app: `celery --app workers.app worker`. `cbir-node serve` and `cbir-node worker` start it."""
 
 import logging
+import resource
 from functools import cache
 
 from celery import signals
@@ -16,13 +17,24 @@ log = logging.getLogger("cbir_node.worker")
 
 settings = load_settings()
 app = broker.celery_app(settings)
-signals.setup_logging.connect(lambda **_: configure_logging(settings.log_level), weak=False)
+signals.setup_logging.connect(
+    lambda **_: configure_logging(settings.log_level, settings.log_format), weak=False
+)
 
 
 @cache
 def node() -> Node:
     """Made after the fork, because a database connection must not cross one."""
     return Node(settings)
+
+
+def _limit_memory(**_: object) -> None:
+    """So that one study fails with a reason, before the kernel kills whatever process it likes."""
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    wanted = round(settings.queue.job_memory_gb * 1e9)
+    resource.setrlimit(
+        resource.RLIMIT_DATA, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+    )
 
 
 def do_work() -> None:
@@ -52,5 +64,6 @@ def _ring_for_more() -> None:
         log.warning("%s", error)
 
 
+signals.worker_process_init.connect(_limit_memory)
 app.task(do_work, name=broker.WORK_TASK)
 app.task(tick, name=broker.TICK_TASK)

@@ -23,4 +23,6 @@ app.conf.beat_schedule = {
         "last_run_at": datetime.fromtimestamp(0, UTC),  # so that the first one comes at once
     }
 }
-signals.setup_logging.connect(lambda **_: configure_logging(settings.log_level), weak=False)
+signals.setup_logging.connect(
+    lambda **_: configure_logging(settings.log_level, settings.log_format), weak=False
+)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cbir_node import __version__
-from cbir_node.cli import access, archive, folders, learning, running, studies
+from cbir_node.cli import access, archive, folders, learning, running, studies, upkeep
 from cbir_node.cli.display import complain
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.logs import configure_logging
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (running, folders, studies, archive, learning, access):
+for commands in (running, folders, studies, archive, learning, access, upkeep):
     app.add_typer(commands.app)
 
 # Workers are the unit of parallelism. One thread in each also makes every sum repeatable.

@@ -47,7 +47,7 @@ def web(node: Node, stop: threading.Event) -> None:
 if __name__ == "__main__":
     try:
         settings = load_settings()
-        configure_logging(settings.log_level)
+        configure_logging(settings.log_level, settings.log_format)
         part = {"listener": listener, "clerk": clerk, "crawler": crawler, "web": web}[sys.argv[1]]
         part(Node(settings), stop_on_signals())
     except (Refused, Unavailable) as error:

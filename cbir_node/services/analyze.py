@@ -18,6 +18,7 @@ from cbir_node.store.tables import InstanceRow, State, StudyRow
 
 log = logging.getLogger(__name__)
 
+MOST_INSTANCES = 30_000
 _FRAGMENT = (
     "Images came after the study's DICOM was deleted. "
     "The earlier result stands until the whole study is sent."
@@ -37,7 +38,7 @@ def analyze_study(node: Node, lease: Lease) -> None:
             session.delete(jobs.held(session, lease))
             settle_state(session, study.id, node.now(), _FRAGMENT)
         return
-    if damage := _damage(node, rows):
+    if damage := _excess(rows) or _damage(node, rows):
         with node.database.writing() as session:
             session.delete(jobs.held(session, lease))
             studies.require(session, study.id).enter(State.FAILED, node.now(), damage)
@@ -51,6 +52,12 @@ def analyze_study(node: Node, lease: Lease) -> None:
     _finish(node, lease, study, examination)
     if study.source == Source.CRAWLED:  # the archive still has it
         purge_expired(node, before=node.now(), study_id=study.id)
+
+
+def _excess(rows: Sequence[InstanceRow]) -> str | None:
+    if len(rows) > MOST_INSTANCES:
+        return f"It has {len(rows):,} instances; the limit is {MOST_INSTANCES:,}. Send fewer series."
+    return None
 
 
 def _damage(node: Node, rows: Sequence[InstanceRow]) -> str | None:

@@ -34,7 +34,8 @@ def import_labels(node: Node, path: Path) -> LabelImport:
         for line in lines:
             try:
                 row = _case(session, line)
-                wanted[row.id].append((line, _category(node.settings.labels, row.analysis, line.label)))
+                category = _category(node.settings.labels, row.analysis, line.label)
+                wanted[row.id].append((line, category))
             except Refused as refusal:
                 unmatched.append(f"Row {line.number}: {refusal}")
     _require_agreement(list(wanted.values()))

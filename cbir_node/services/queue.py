@@ -26,7 +26,7 @@ def put_back(session: Session, job: JobRow, now: float, problem: str | None) -> 
     if is_last:
         session.delete(job)
     else:
-        jobs.release(job, now + _RETRY_S * job.attempts)
+        jobs.release(job, now + _RETRY_S * max(job.attempts, 1))
     if job.kind == ANALYZE and (study := studies.get(session, job.subject)):
         if is_last:
             study.enter(

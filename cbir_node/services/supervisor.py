@@ -94,7 +94,7 @@ def serve(
         parts.append(own_part("crawler"))
     if schedule:
         parts.append(Part("schedule", ["celery", "--app=workers.schedule", "--quiet", "beat"]))
-    with _only_one_serving(node):
+    with only_one_serving(node):
         node.database.close()  # migrated once, before the parts open it
         (settings.data_dir / "host").write_text(socket.gethostname())
         supervise(parts, stop)
@@ -169,11 +169,11 @@ def _url(settings: Settings) -> str:
 
 
 @contextmanager
-def _only_one_serving(node: Node) -> Iterator[None]:
+def only_one_serving(node: Node) -> Iterator[None]:
     try:
         lock = filelock.FileLock(node.settings.data_dir / "serve.lock").acquire(timeout=2)
     except filelock.Timeout as error:
-        raise Refused(f"Another `cbir-node serve` is using {node.settings.data_dir}.") from error
+        raise Refused(f"A running `cbir-node serve` uses {node.settings.data_dir}. Stop it first.") from error
     with lock:
         yield
 

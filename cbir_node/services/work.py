@@ -1,5 +1,6 @@
 """Running one job under its lease."""
 
+import errno
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -39,25 +40,32 @@ def has_work(node: Node) -> bool:
 
 
 def run(node: Node, lease: Lease) -> None:
+    job = "Study %d" if lease.kind == ANALYZE else f"The {lease.kind} job %d"
     try:
         with _heartbeat(node, lease):
             _HANDLERS[lease.kind](node, lease)
     except LeaseLost:
-        log.info("Job %s %d was overtaken, and its result dropped.", lease.kind, lease.subject)
-    except Unavailable as error:
-        log.warning("Job %s %d must wait. %s", lease.kind, lease.subject, error)
-        _give_up(node, lease, None)
-    except Refused as error:
-        _give_up(node, lease, str(error))
-    except OSError as error:
-        log.error("Job %s %d failed: %s", lease.kind, lease.subject, where(error))
-        _give_up(node, lease, f"A file could not be read or written: {error.strerror}.")
+        log.info(f"{job} was overtaken, and its result dropped.", lease.subject)
     except Exception as error:  # noqa: BLE001 - one bad study must not stop the worker
-        log.error("Job %s %d failed: %s", lease.kind, lease.subject, where(error))
-        _give_up(node, lease, f"It met an internal error ({type(error).__name__}); the log shows where.")
+        if isinstance(error, Unavailable) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            log.warning(f"{job} must wait. %s", lease.subject, error)
+            _give_up(node, lease, None)
+        else:
+            log.error(f"{job} failed: %s", lease.subject, where(error))
+            _give_up(node, lease, _problem(error))
     except BaseException:  # the process was told to stop
         _give_up(node, lease, None)
         raise
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, Refused):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "It needs more memory than there is, or than queue.job_memory_gb allows."
+    if isinstance(error, OSError):
+        return f"A file could not be read or written: {error.strerror}."
+    return f"It met an internal error ({type(error).__name__}); the log shows where."
 
 
 def _give_up(node: Node, lease: Lease, problem: str | None) -> None:

@@ -14,7 +14,13 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    NestedSecretsSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from cbir_node.errors import Refused
 from cbir_node.settings.peers import Archive, Peer
@@ -92,6 +98,7 @@ class Queue(Section):
     workers: int = Field(default=min(os.cpu_count() or 1, 4), ge=1, le=256)
     lease_seconds: float = Field(default=30, ge=2, le=3600)
     job_minutes: float = Field(default=30, gt=0)
+    job_memory_gb: float = Field(default=12, ge=1)
 
 
 class Database(Section):
@@ -110,6 +117,7 @@ class Settings(BaseSettings):
 
     data_dir: Path = Path("/var/lib/cbir-node")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
     listener: Listener = Listener()
     web: Web = Web()
     peers: dict[str, Peer] = {}
@@ -132,7 +140,11 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+        folder = os.environ.get("CREDENTIALS_DIRECTORY")  # as systemd sets it
+        files = NestedSecretsSettingsSource(
+            file_secret_settings, folder, "error", secrets_prefix="", secrets_nested_delimiter="."
+        )
+        return env_settings, files, init_settings
 
     @model_validator(mode="after")
     def _names_known_peers(self) -> Self:
@@ -164,7 +176,7 @@ def load_settings(path: Path | None = None) -> Settings:
     try:
         settings = Settings(**values)
     except SettingsError as error:
-        raise Refused(f"Bad setting in the environment: {error}.") from error
+        raise Refused(f"Bad setting in the environment or CREDENTIALS_DIRECTORY: {error}.") from error
     except ValidationError as error:
         raise Refused(" ".join(_describe(problem) for problem in error.errors())) from error
     return settings.model_copy(update={"data_dir": settings.data_dir.expanduser().absolute()})

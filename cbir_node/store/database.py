@@ -18,6 +18,7 @@ from cbir_node.errors import Refused, Unavailable
 
 __all__ = ["Database", "Session"]
 
+SQLITE_FILE = "catalog.sqlite"
 MIGRATIONS = Path(__file__).parent / "migrations"
 _WRITE_LOCK = 0x43424952
 
@@ -25,7 +26,7 @@ _WRITE_LOCK = 0x43424952
 class Database:
     def __init__(self, url: str | None, data_dir: Path) -> None:
         """Creates or upgrades the tables. A database from a later version is refused and left untouched."""
-        self.engine = _engine(url or f"sqlite:///{data_dir / 'catalog.sqlite'}")
+        self.engine = _engine(url or f"sqlite:///{data_dir / SQLITE_FILE}")
         try:
             self._migrate()
         except DatabaseError as error:

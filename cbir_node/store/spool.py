@@ -19,6 +19,7 @@ from pathlib import Path
 
 import xxhash
 
+from cbir_node.errors import Refused
 from cbir_node.extents import Extent
 
 _FORMAT = b"cbir-node spool 1 "
@@ -111,7 +112,7 @@ class Spool:
             if source is None and not any(
                 _heading(source).startswith(heading.rstrip(b"\0")) for source in Source
             ):
-                raise OSError(errno.EINVAL, "Not a spool file of a format that this version knows", str(path))
+                raise Refused(f"Spool file {name} is not of a format that this version knows.")
             if source is None:  # the writer stopped before its first record
                 return Reading(Source.SENT, [], is_abandoned)
             size, end = os.fstat(file.fileno()).st_size, max(start, len(heading))

@@ -16,13 +16,6 @@ router = APIRouter(include_in_schema=False)
 Field = Annotated[str, Form(max_length=1024)]
 
 
-@router.api_route("/health", methods=["GET", "HEAD"])
-def health(node: OwnNode) -> dict[str, str]:
-    """503 while the database is away."""
-    with node.database.reading():
-        return {"status": "ok"}
-
-
 @router.get("/login")
 def login_page(
     request: Request, node: OwnNode, target: Annotated[str, Query(alias="next")] = "/"

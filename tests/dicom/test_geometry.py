@@ -1,7 +1,5 @@
 """A voxel stays where it is in the patient, however its series is laid out."""
 
-import copy
-import random
 import tempfile
 from pathlib import Path
 
@@ -15,10 +13,19 @@ from pydicom import uid
 from scipy.spatial.transform import Rotation
 
 from cbir_node.dicom.synthesis import SyntheticStudy, synthesize
-from cbir_node.dicom.tags import dataset_of
 from cbir_node.imaging.volume import Volume
 from cbir_node.services.convert import convert
-from tests.support.studies import BRIGHT_MM, altered, block, brightest_mm, entries, images_of, loaded, write
+from tests.support.studies import (
+    BRIGHT_MM,
+    altered,
+    block,
+    brightest_mm,
+    enhanced_pet,
+    entries,
+    images_of,
+    loaded,
+    write,
+)
 
 
 def placed(images, heights_mm, tilt=0.0):
@@ -47,38 +54,6 @@ def test_any_orientation_spacing_and_order(seed, spacing, is_mirrored):
         assert brightest_mm(view) == pytest.approx(brightest_mm(volume), abs=1e-3)
     assert ras_mm * (-1, -1, 1) == pytest.approx(brightest_mm(volume), abs=1e-2)
     assert sorted(result.values.ravel()) == list(range(120))
-
-
-def enhanced_pet(images):
-    """The same slices as the shuffled frames of one Enhanced PET, each with its own slope."""
-    images = random.Random(0).sample(images, len(images))
-    first, whole = images[0], copy.deepcopy(images[0])
-    whole.SOPClassUID, whole.NumberOfFrames = uid.EnhancedPETImageStorage, len(images)
-    whole.PixelData = b"".join(image.PixelData for image in images)
-    whole.SharedFunctionalGroupsSequence = [
-        dataset_of(
-            PixelMeasuresSequence=[dataset_of(PixelSpacing=first.PixelSpacing)],
-            PlaneOrientationSequence=[dataset_of(ImageOrientationPatient=first.ImageOrientationPatient)],
-        )
-    ]
-    whole.PerFrameFunctionalGroupsSequence = [
-        dataset_of(
-            PlanePositionSequence=[dataset_of(ImagePositionPatient=image.ImagePositionPatient)],
-            RealWorldValueMappingSequence=[
-                dataset_of(
-                    RealWorldValueSlope=float(image.RescaleSlope),
-                    RealWorldValueIntercept=0.0,
-                    MeasurementUnitsCodeSequence=[dataset_of(CodeValue="Bq/ml")],
-                )
-            ],
-        )
-        for image in images
-    ]
-    classic = "Units CorrectedImage DecayCorrection RescaleSlope ImagePositionPatient PixelSpacing"
-    altered([whole], **dict.fromkeys(classic.split()), RadionuclideTotalDose=300, SeriesTime="150000")
-    return altered(
-        [whole], AttenuationCorrected="YES", DecayCorrected="YES", DecayCorrectionDateTime="20240115110000"
-    )
 
 
 @pytest.mark.parametrize("pack", [list, enhanced_pet])

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date
 
-import numpy as np
 import psutil
 import pydicom
 import pytest
@@ -16,7 +15,7 @@ from cbir_node.phantoms.chest_lesions import Pattern
 from cbir_node.services.indexing import index_study
 from tests.support import programs
 from tests.support.programs import assert_valid, free_port, storescp, until
-from tests.support.sites import Site, kill_tree
+from tests.support.sites import Site
 from tests.support.studies import pet_ct, write
 
 REAL_UID = "1.3.6.1.4.1.14519.5.2.1.7009.2403.334240657131972136850343327463"
@@ -131,25 +130,3 @@ def test_a_report_outlasts_an_absent_pacs_and_a_killed_node(site, tmp_path):
         dataset.SOPInstanceUID: dataset for dataset in map(pydicom.dcmread, (tmp_path / "kept").iterdir())
     }
     assert len(received()) == 2 and all(dataset == kept[dataset.SOPInstanceUID] for dataset in received())
-
-
-def test_work_survives_a_dead_broker_a_killed_listener_and_a_power_cut(tmp_path):
-    redis_port, images = free_port(), pet_ct(1)
-    site = Site(
-        tmp_path / "site", queue__broker_url=f"redis://127.0.0.1:{redis_port}/0", queue__lease_seconds=6
-    )
-    uid = images[0].StudyInstanceUID
-    with site.serving() as process:
-        (listener,) = [
-            part for part in psutil.Process(process.pid).children() if part.cmdline()[-1] == "listener"
-        ]
-        listener.kill()
-        until(lambda: site.log.read_text().count("Listening as") == 2)
-        site.storescu(write(tmp_path / "in", images))
-        site.wait_for(uid, "queued")
-        with programs.redis(redis_port):
-            site.wait_for(uid, "analyzing")
-            kill_tree(process)
-    with programs.redis(redis_port), storescp(tmp_path / "pacs", site.pacs_port) as received, site.serving():
-        record = site.wait_for(uid, "reported")
-    assert len(received()) == 2 and np.isfinite(record["findings"][0]["suv_max"])

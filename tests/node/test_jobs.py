@@ -1,19 +1,32 @@
 """The database is the truth and the broker is a doorbell."""
 
 import pytest
+from sqlalchemy import create_engine, text
 
 from cbir_node import broker
 from cbir_node.dicom.synthesis import SyntheticStudy
 from cbir_node.services import analyze, intake, work
 from cbir_node.services.operation import retry
 from cbir_node.services.queue import reclaim_silent
+from tests.support.programs import postgresql
 from tests.support.studies import pet_ct
 
 UID = SyntheticStudy.numbered(1).uid
 
 
-@pytest.fixture
-def queued(bench):
+@pytest.fixture(scope="module")
+def cluster():
+    with postgresql() as url:
+        yield url
+
+
+@pytest.fixture(params=["SQLite", "PostgreSQL"])
+def queued(bench, request):
+    if request.param == "PostgreSQL":
+        url = request.getfixturevalue("cluster")
+        with create_engine(url).begin() as connection:
+            connection.execute(text("DROP SCHEMA public CASCADE; CREATE SCHEMA public"))
+        bench.configure(database__url=url)
     bench.receive(pet_ct(1))
     intake.queue_settled(bench.node)
     return bench

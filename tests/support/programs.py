@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -100,20 +101,34 @@ def redis(port):
 
 
 @contextmanager
-def postgresql():
+def postgresql_cluster():
+    """Yields its URL, and a context in which it runs. That ends like a crash, and may be entered again."""
     user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
     initdb, port = program("initdb"), free_port()
+
+    @contextmanager
+    def running():
+        command = [program("postgres"), "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, "-F"]
+        with server(command, port, cwd=folder, **user) as process:
+            try:
+                until(lambda: run("pg_isready", "-h", "127.0.0.1", "-p", port, check=False).returncode == 0)
+                yield
+            finally:
+                process.send_signal(signal.SIGQUIT)
+                process.wait()
+
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, **user)
         setup = [initdb, "-D", folder, "-U", "cbir", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(setup, check=True, capture_output=True, cwd=folder, **user)
-        command = [program("postgres"), "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, "-F"]
-        with server(command, port, cwd=folder, **user) as process:
-            until(lambda: run("pg_isready", "-h", "127.0.0.1", "-p", port, check=False).returncode == 0)
-            yield f"postgresql+psycopg://cbir@127.0.0.1:{port}/postgres"
-            process.send_signal(3)
-            process.wait()
+        yield f"postgresql+psycopg://cbir@127.0.0.1:{port}/postgres", running
+
+
+@contextmanager
+def postgresql():
+    with postgresql_cluster() as (url, running), running():
+        yield url
 
 
 class Orthanc:

@@ -1,14 +1,17 @@
 """Synthetic studies as lists of datasets that a test may alter."""
 
+import copy
+import random
 from functools import cache
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from cbir_node.dicom import folders
 from cbir_node.dicom.instances import encoded
 from cbir_node.dicom.inventory import Inventory
 from cbir_node.dicom.synthesis import SyntheticStudy, synthesize
+from cbir_node.dicom.tags import dataset_of
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.phantoms.chest_lesions import Pattern
 from cbir_node.phantoms.chest_study import chest_study
@@ -68,6 +71,38 @@ def altered(images, **values):
             else:
                 setattr(target, keyword, value)
     return images
+
+
+def enhanced_pet(images):
+    """The same slices as the shuffled frames of one Enhanced PET, each with its own slope."""
+    images = random.Random(0).sample(images, len(images))
+    first, whole = images[0], copy.deepcopy(images[0])
+    whole.SOPClassUID, whole.NumberOfFrames = uid.EnhancedPETImageStorage, len(images)
+    whole.PixelData = b"".join(image.PixelData for image in images)
+    whole.SharedFunctionalGroupsSequence = [
+        dataset_of(
+            PixelMeasuresSequence=[dataset_of(PixelSpacing=first.PixelSpacing)],
+            PlaneOrientationSequence=[dataset_of(ImageOrientationPatient=first.ImageOrientationPatient)],
+        )
+    ]
+    whole.PerFrameFunctionalGroupsSequence = [
+        dataset_of(
+            PlanePositionSequence=[dataset_of(ImagePositionPatient=image.ImagePositionPatient)],
+            RealWorldValueMappingSequence=[
+                dataset_of(
+                    RealWorldValueSlope=float(image.RescaleSlope),
+                    RealWorldValueIntercept=0.0,
+                    MeasurementUnitsCodeSequence=[dataset_of(CodeValue="Bq/ml")],
+                )
+            ],
+        )
+        for image in images
+    ]
+    classic = "Units CorrectedImage DecayCorrection RescaleSlope ImagePositionPatient PixelSpacing"
+    altered([whole], **dict.fromkeys(classic.split()), RadionuclideTotalDose=300, SeriesTime="150000")
+    return altered(
+        [whole], AttenuationCorrected="YES", DecayCorrected="YES", DecayCorrectionDateTime="20240115110000"
+    )
 
 
 def write(folder, images):

@@ -1,0 +1,20 @@
+"""Short forms of the fault run and the mutation run."""
+
+from benchmarks.faults import fault_run
+from benchmarks.mutations import mutation_run
+
+
+def test_every_study_is_reported_once_whatever_breaks(tmp_path):
+    assert len(fault_run(tmp_path, 8, 0, servers=True)) >= 7
+
+
+def test_mutated_files_give_a_result_or_a_refusal(tmp_path):
+    outcomes = mutation_run(tmp_path, 200, 0)
+    assert (
+        min(
+            outcomes[f"{kind} {end}"]
+            for kind in ("dicom", "labels", "settings")
+            for end in ("result", "refused")
+        )
+        > 0
+    )

@@ -1,0 +1,136 @@
+"""Backup, the move to PostgreSQL, metrics, logs and secrets."""
+
+import errno
+import json
+import logging
+import re
+import threading
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+
+from cbir_node.errors import Refused
+from cbir_node.logs import configure_logging
+from cbir_node.services import analyze, backup
+from cbir_node.services.lookup import similar_records
+from cbir_node.services.retention import purge_expired
+from cbir_node.settings import load_settings
+from cbir_node.store import cases
+from cbir_node.web.app import create_app
+from tests.support.programs import postgresql
+from tests.support.sites import Bench, listening
+from tests.support.studies import altered, block, pet_ct
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def lists(site):
+    return [similar_records(site.node, f"ACC0000{number}") for number in (1, 2, 3)]
+
+
+def filled(bench):
+    for number in (1, 2, 3):
+        bench.analyze(pet_ct(number))
+    assert all(len(record["similar"]) == 2 for (record,) in lists(bench))
+    return bench
+
+
+def test_a_backup_under_load_restores_whole_and_moves_to_postgresql(bench, tmp_path):
+    before, done = lists(filled(bench)), threading.Event()
+
+    def churn():
+        """Studies arrive, are found wanting and are purged, so files come and go under the backup."""
+        for number in range(10**6):
+            bench.analyze(altered(block("CT"), StudyInstanceUID=f"1.2.{number}", AccessionNumber=""))
+            purge_expired(bench.node, before=bench.time)
+            if done.is_set():
+                return
+
+    load = threading.Thread(target=churn)
+    load.start()
+    try:
+        bench.cli("backup", tmp_path / "backup")
+    finally:
+        done.set()
+        load.join()
+
+    restored = Bench(tmp_path / "restored")
+    restored.cli("restore", tmp_path / "backup")
+    assert lists(restored) == before
+    assert "not empty" in restored.cli("restore", tmp_path / "backup", status=1).stderr
+    with restored.node.database.reading() as session:
+        assert all(
+            restored.node.working_sets.read(row.study_id, row.working_set)[1]
+            for row in cases.involving(session, 1)
+        )
+    restored.node.database.close()
+    with postgresql() as url:
+        restored.configure(database__url=url)
+        restored.cli("move-to-postgresql")
+        assert lists(restored) == before and not list((restored.folder / "data").glob("*.sqlite*"))
+        assert len(restored.analyze(pet_ct(4))["similar"]) == 3
+        assert backup.backup(restored.node, tmp_path / "again") > 0
+
+
+def test_a_backup_that_was_cut_off_is_never_restored(bench, tmp_path):
+    bench.receive(block("CT"))
+    bench.node.spool.delete(bench.node.spool.names()[0])
+    with pytest.raises(Refused, match="not whole"):
+        backup.backup(bench.node, tmp_path / "backup")
+    with pytest.raises(Refused, match="not a whole backup"):
+        backup.restore(Bench(tmp_path / "restored").node, tmp_path / "backup")
+
+
+def test_metrics_and_readiness_name_no_patient_and_feed_the_example_alerts(bench):
+    bench.analyze(pet_ct(1))
+    bench.time += 60
+    client = TestClient(create_app(bench.node))
+    assert (client.get("/ready").status_code, client.get("/ready").json()["listener"]) == (503, False)
+    with listening(bench):
+        assert client.get("/ready").status_code == 200
+    text = client.get("/metrics").text
+    assert 'cbir_node_studies{state="analyzed"} 1' in text and "cbir_node_reports_oldest_seconds 60" in text
+    assert not re.search("SYN0|ACC0|Phantom", text)
+    assert all(
+        f"\n{name}" in text for name in re.findall(r"cbir_node_\w+", (DEPLOY / "alerts.yaml").read_text())
+    )
+
+
+def test_json_logs_follow_a_study_by_its_log_id(bench, capsys, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
+    configure_logging("info", "json")
+    record = bench.analyze(block("CT"))
+    lines = [json.loads(line) for line in capsys.readouterr().err.splitlines()]
+    assert [line["study"] for line in lines] == [record["log_id"]] * 2 and "SYN0" not in str(lines)
+
+
+def test_a_secret_comes_from_its_file_and_is_never_printed(site, tmp_path, monkeypatch):
+    (tmp_path / "secrets").mkdir()
+    (tmp_path / "secrets" / "database.url").write_text(
+        f"postgresql+psycopg://cbir:hunter2@127.0.0.1:{site.port}/x\n"
+    )
+    (tmp_path / "secrets" / "queue.broker_url").write_text(f"redis://:hunter2@127.0.0.1:{site.port}/0\n")
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path / "secrets"))
+    assert load_settings(DEPLOY / "compose.toml").database.url.get_secret_value().endswith("/x")
+    result = site.cli("check", status=1)
+    assert "database does not answer" in result.stderr and "broker does not answer" in result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_a_full_disk_makes_a_study_wait_and_never_fails_it(bench, monkeypatch):
+    def fill_up(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(analyze, "file_cases", fill_up)
+        record = bench.analyze(block("CT"))
+        for _ in range(5):
+            bench.wait(10)
+    bench.wait(10)
+    assert (record["state"], bench.record(record["study_uid"])["state"]) == ("queued", "not_eligible")
+
+
+def test_a_study_past_the_limit_is_refused_quickly(bench, monkeypatch):
+    monkeypatch.setattr(analyze, "MOST_INSTANCES", 10)
+    assert "12 instances; the limit is 10" in bench.analyze(block("CT"))["reason"]
