@@ -21,6 +21,7 @@ _GAS_HU = -970.0
 _SMALLEST_LUNG_ML = 120.0
 _WIDEST_AIRWAY_MM2 = 900.0
 _APEX_TO_CARINA_MM = (55.0, 130.0)
+_FORK_MM = 30.0
 _SURROUND_MM = 60.0
 
 
@@ -152,18 +153,14 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     areas = airways.sum(axis=(1, 2))
     usual = np.median(areas[max(apex - nearest, 0) : apex + 1])
     for z in range(apex - nearest, max(apex - farthest, 0), -1):
-        columns = np.nonzero(airways[z])[1]
+        ahead = max(z - round(18 / STEP_MM), 0)
+        here_mm, onward_mm = (np.nonzero(airways[level])[1] * STEP_MM for level in (z, ahead))
+        if not len(here_mm):
+            continue
         # Where a bronchus is blocked, or too faint in thick slices, the trachea ends or veers off instead.
-        below = airways[max(z - 6, 0) : z]
-        has_ended = below.sum(axis=(1, 2)).max() < 0.6 * usual
-        onward = np.nonzero(below[0])[1]
-        veers = (
-            len(columns)
-            and len(onward)
-            and np.ptp(onward) * STEP_MM < 30
-            and abs(onward.mean() - columns.mean()) * STEP_MM > 12
-        )
-        if len(columns) and (np.ptp(columns) * STEP_MM >= 30 or has_ended or veers):
+        ends = areas[ahead:z].max() < 0.6 * usual
+        is_single = len(onward_mm) and np.ptp(onward_mm) < _FORK_MM
+        if np.ptp(here_mm) >= _FORK_MM or ends or (is_single and abs(onward_mm.mean() - here_mm.mean()) > 12):
             return np.array([z, *np.argwhere(airways[z : z + 4]).mean(axis=0)[1:]])
     return None
 

@@ -118,9 +118,8 @@ def _grow(
     own = gaussian(np.pad(shape.share * texture, 3), sigma)[3:-3, 3:-3, 3:-3]
     around = gaussian(pet.values[shape.box] * (1 - shape.share), sigma)
     hottest = own.argmax()
-    shape.paint(
-        pet.values, texture * (max(suv_max - float(around.flat[hottest]), 1) / float(own.flat[hottest]))
-    )
+    level = max(suv_max - float(around.flat[hottest]), 1) / float(own.flat[hottest])
+    shape.paint(pet.values, np.asarray(level * texture, dtype=np.float32))
     mask = ct.cropped(shape.box).with_values(shape.share >= 0.5 * shape.share.max())
     return Lesion(placed.kind, placed.place, 2 * placed.radius_mm, suv_max, mask)
 

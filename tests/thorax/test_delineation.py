@@ -30,6 +30,13 @@ def test_suv_peak_is_the_mean_of_one_milliliter():
     assert measure(pet, delineate(pet, seed))["suv_peak"] == pytest.approx(1, rel=0.02)
 
 
+def test_a_hot_voxel_beside_the_seed_is_the_lesions_maximum():
+    pet, seed = _pet(3, 9, 6, 1)
+    pet.values[tuple(seed[0] + (0, 0, 1))] = 14
+    figures = measure(pet, delineate(pet, seed))
+    assert (figures["suv_max"], figures["diameter_mm"]) == pytest.approx((14, 18), abs=1)
+
+
 def test_the_rule_is_relative_and_a_faint_lesion_does_not_leak_into_its_background():
     pet, seed = _pet(3, 12, 3.2, 2)
     pet = smoothed(pet, 2.5)

@@ -34,7 +34,10 @@ def delineate(pet: Volume, seeds: NDArray[np.intp], allowed: Mask | None = None)
         labels, _ = masks.pieces(hot if allowed is None else hot & allowed)
         return np.isin(labels, labels[at_seeds]) & (labels > 0)
 
-    hottest = float(values[above(_HOT * values[at_seeds].max())].max())
+    # In a noisy image the hottest voxel may lie beside a seed and far above it.
+    summit = np.where(above(_HOT * values[at_seeds].max()), values, -np.inf).argmax()
+    at_seeds = tuple(np.vstack([seeds, np.unravel_index(summit, values.shape)]).T)
+    hottest = float(values.flat[summit])
     level = float(values[above(_HOT * hottest)].mean())
     cooler = values[values < _HOT * hottest]
     roughly = above((hottest + np.percentile(cooler, 75)) / 2 if len(cooler) else 0.9 * hottest)

@@ -33,7 +33,7 @@ def _comparisons(query: Sequence[Finding], match: Sequence[Finding]) -> list[tup
         words.append(("side", here.attributes["side"], there.attributes["side"]))
         words.append(("site", SITES[here.attributes["site"]], SITES[there.attributes["site"]]))
     if counts != [1, 1]:
-        words.append(("tumors", *(str(count or "none") for count in counts)))  # type: ignore[arg-type]
+        words.append(("tumors", str(counts[0] or "none"), str(counts[1] or "none")))
     if here.kind == there.kind:
         for topic, key in (("size", "diameter_mm"), ("SUVmax", "suv_max")):
             values = [finding.measurements[key] for finding in (here, there)]

@@ -55,7 +55,7 @@ class Cases:
         )
 
     def unrelated_distance(self, weights: Floats, cases: Indices) -> float:
-        """Of the pairs that differ in side, site or nodes, a quarter differ in only one, and stay below it."""
+        """Just beyond the pairs that differ in only one of side, site and nodes, which are a quarter."""
         sample = at_most(cases, 500)
         labels, patients = self.labels[sample], self.patients[sample]
         unrelated = (labels[:, None] != labels) & (patients[:, None] != patients)
