@@ -21,9 +21,9 @@ _STRENGTHS = (0.003, 0.03, 0.3)
 _FOLDS = 4
 _SHORTLIST = 600
 _SAMPLE_STEP = 32
-TEMPER = 0.6
+_TEMPER = 0.5
 """Below 1, so that a case of the unlikely outcome still appears further down the list."""
-HEAD_START = 1.0
+_HEAD_START = 4
 """Added to each case's place within its outcome. It keeps the top of the list for the likelier one."""
 
 
@@ -60,7 +60,7 @@ def embed_outcomes(model: Model, features: NDArray[np.float32]) -> dict[str, NDA
     if not model.manifest["outcomes"]:
         return {}
     logits = features @ model.arrays["outcomes.weights"] + model.arrays["outcomes.bias"]
-    return {SHARES: np.maximum(softmax(TEMPER * logits, axis=1), 1e-3).astype(np.float32)}
+    return {SHARES: np.maximum(softmax(_TEMPER * logits, axis=1), 1e-3).astype(np.float32)}
 
 
 def apportion(model: Model, scores: NDArray[np.float32], query: Blocks, gallery: Gallery) -> None:
@@ -74,7 +74,7 @@ def apportion(model: Model, scores: NDArray[np.float32], query: Blocks, gallery:
     members = gallery.labels[near, None] == np.array(model.manifest["outcomes"])
     near, members = near[members.any(axis=1)], members[members.any(axis=1)]
     place = members.cumsum(axis=0)[members]
-    turn = (1 - scores[near]) * (place + HEAD_START) / (members @ query[SHARES][0])
+    turn = (1 - scores[near]) * (place + _HEAD_START) / (members @ query[SHARES][0])
     scores[near[np.argsort(turn, kind="stable")]] = scores[near]
 
 

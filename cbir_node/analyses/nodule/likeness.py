@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from cbir_node.analyses.contract import Example
 from cbir_node.analyses.nodule.descriptor import appearance, local_features
-from cbir_node.analyses.nodule.perception import STEPS, networks_of, perceive
+from cbir_node.analyses.nodule.perception import networks_of, perceive, rating_steps, rating_variance
 from cbir_node.analyses.nodule.rays import Floats
 from cbir_node.cases import Blocks
 from cbir_node.retrieval.gallery import Gallery
@@ -19,11 +18,10 @@ from cbir_node.retrieval.scan import squared_distance_matrix, squared_distances,
 from cbir_node.retrieval.topic_space import COORDINATES, embed_topics, topic_weight
 from cbir_node.retrieval.topic_training import train_topics, usable_classes
 
-MOST_CASES = 20_000
-
+_MOST_CASES = 20_000
 _AXES = 24
-APPEARANCE_SHARE = 0.7
-DOUBT_WEIGHT = 0.4
+_APPEARANCE_SHARE = 0.7
+_DOUBT_WEIGHT = 0.4
 _NEARLY_IDENTICAL = np.float32(0.003)
 
 
@@ -35,7 +33,7 @@ def embed(model: Model, descriptors: Blocks) -> Blocks:
     topics = embed_topics(model, local_features(rays))
     weight = topic_weight(model)
     parts = [look * (1 - weight) ** 0.5, topics[COORDINATES] * weight**0.5] if weight else [look]
-    doubt = np.maximum(_variance(logits) - model.arrays["look.least_variance"], 0)
+    doubt = np.maximum(rating_variance(logits) - model.arrays["look.least_variance"], 0)
     return {
         "vector": np.hstack(parts),
         "doubt": (doubt * model.arrays["look.doubt_weight"]).astype(np.float32)[:, None],
@@ -62,10 +60,10 @@ def scores(model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]
 
 def fit_look(logits: Floats, rays: Floats) -> Model:
     """Principal axes of predicted ratings and appearance together, as arrays named `look.*`."""
-    steps, looks = _steps(logits), appearance(rays)
-    step_scale = unit_spread(steps) * (1 - APPEARANCE_SHARE) ** 0.5
+    steps, looks = rating_steps(logits), appearance(rays)
+    step_scale = unit_spread(steps) * (1 - _APPEARANCE_SHARE) ** 0.5
     scale = np.repeat(
-        [step_scale, unit_spread(looks) * APPEARANCE_SHARE**0.5], [steps.shape[1], looks.shape[1]]
+        [step_scale, unit_spread(looks) * _APPEARANCE_SHARE**0.5], [steps.shape[1], looks.shape[1]]
     )
     features = np.hstack([steps, looks])
     centered = (features - features.mean(axis=0)) * scale
@@ -73,8 +71,8 @@ def fit_look(logits: Floats, rays: Floats) -> Model:
     arrays = {
         "look.center": features.mean(axis=0),
         "look.projection": scale[:, None] * axes * unit_spread(centered @ axes),
-        "look.least_variance": np.percentile(_variance(logits), [1]),
-        "look.doubt_weight": np.array([DOUBT_WEIGHT * unit_spread(steps) ** 2]),
+        "look.least_variance": np.percentile(rating_variance(logits), [1]),
+        "look.doubt_weight": np.array([_DOUBT_WEIGHT * unit_spread(steps) ** 2]),
     }
     return Model({name: array.astype(np.float32) for name, array in arrays.items()}, {})
 
@@ -107,23 +105,15 @@ def fit_at_site(shipped: Model, examples: Sequence[Example]) -> Model:
         return shipped
     labelled = np.array([bool(example.label) for example in examples])
     chosen = [
-        examples[i] for group in (labelled, ~labelled) for i in at_most(np.flatnonzero(group), MOST_CASES)
+        examples[i] for group in (labelled, ~labelled) for i in at_most(np.flatnonzero(group), _MOST_CASES)
     ]
     logits = perceive(networks_of(shipped), np.stack([example.descriptors["rays"] for example in chosen]))
     return fit_to_cases(shipped, chosen, logits)
 
 
 def _look(model: Model, logits: Floats, looks: Floats) -> Floats:
-    features = np.hstack([_steps(logits), looks])
+    features = np.hstack([rating_steps(logits), looks])
     return np.asarray((features - model.arrays["look.center"]) @ model.arrays["look.projection"])
-
-
-def _steps(logits: Floats) -> Floats:
-    return np.asarray(expit(logits[:, :STEPS]))
-
-
-def _variance(logits: Floats) -> Floats:
-    return np.asarray((_steps(logits) * _steps(-logits)).sum(axis=1))
 
 
 def _replaced(model: Model, part: Model, name: str) -> Model:

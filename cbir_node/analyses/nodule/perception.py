@@ -6,17 +6,22 @@ The predictions only steer the search. They are never reported.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from cbir_node.analyses.nodule.network import RayNetwork
 from cbir_node.analyses.nodule.rays import Floats, channels
 from cbir_node.retrieval.model import Model
 
 RATINGS = ("subtlety", "sphericity", "margin", "lobulation", "spiculation", "texture", "malignancy")
-STEPS = 4 * len(RATINGS)
-"""A network's first outputs: for each rating from 1 to 5, the logits that it is above 1, 2, 3 and 4."""
+_STEPS = 4 * len(RATINGS)
+"""A network's first outputs: for each rating from 1 to 5, the logits that it is above 1, 2, 3 and 4.
+
+The next two are that malignancy is above 3, and that it is at least 3.
+"""
 RAYS_PER_VIEW = 16
 
 _BATCH = 128
+_VERDICT_SHARPNESS = 0.7
 
 
 def networks_of(model: Model) -> list[RayNetwork]:
@@ -42,3 +47,16 @@ def perceive(networks: Sequence[RayNetwork], rays: Floats) -> Floats:
         logits = np.concatenate([network(views).whole for network in networks])
         found.append(logits.reshape(-1, len(batch), logits.shape[-1]).mean(axis=0))
     return np.concatenate(found)
+
+
+def rating_steps(logits: Floats) -> Floats:
+    """The probability of each step of each rating, and last that of malignant rather than benign."""
+    if not logits.shape[1]:
+        return logits
+    verdict = _VERDICT_SHARPNESS * logits[:, _STEPS : _STEPS + 2].sum(axis=1)
+    return np.asarray(expit(np.column_stack([logits[:, :_STEPS], verdict])))
+
+
+def rating_variance(logits: Floats) -> Floats:
+    steps = rating_steps(logits)
+    return np.asarray((steps * (1 - steps)).sum(axis=1))
