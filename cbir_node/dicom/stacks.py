@@ -60,6 +60,8 @@ def stack_of(instances: Sequence[Instance]) -> Stack:
         )
     slices = Slices.of(np.array([frame.position_mm for frame in frames]), frames[0].steps_mm, frames[0].shape)
     _check_size(int(np.prod(slices.grid.shape)))
+    if len(frames) < (stated := frames[0].tags.number("NumberOfSlices") or 0) and modality == "PT":
+        remark = f"The PET has only {len(frames)} of the {stated:g} slices that its header states."
     return Stack(modality, tuple(frames), slices, remark)
 
 

@@ -83,6 +83,13 @@ def test_a_missing_slice_is_reported(missing, tmp_path):
     assert entry.series is None and "gap of" in entry.refusal and "the step is 3 mm" in entry.refusal
 
 
+def test_a_contiguous_part_of_a_pet_is_used_and_says_that_it_is_a_part(tmp_path):
+    (entry,) = entries(write(tmp_path, block("PT")[2:9]))
+    assert (
+        brightest_mm(entry.series.load()) == pytest.approx(BRIGHT_MM) and "7 of the 12" in entry.stack.remark
+    )
+
+
 def test_steps_that_jitter_are_taken_as_they_are(tmp_path):
     heights_mm = np.round(-100 + 3.27 * np.arange(12), 1)
     volume = loaded(write(tmp_path, altered(placed(block("PT"), heights_mm), SliceThickness=5)))
