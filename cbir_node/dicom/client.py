@@ -1,9 +1,8 @@
 """The node as a client: C-ECHO and C-STORE to a peer."""
 
 import io
-import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,13 +103,6 @@ def associate(
         yield association
     finally:
         association.release()
-
-
-def cut(association: Association) -> None:
-    """End it at once. An abort would wait for a thread that may be stuck inside a PDU."""
-    if (transport := association.dul.socket) and (connection := transport.socket):
-        with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
 
 
 def _store_one(association: Association, dataset: Dataset, peer: Peer) -> Refusal | None:

@@ -9,7 +9,7 @@ from pydicom import Dataset
 from pynetdicom.association import Association
 from pynetdicom.presentation import build_context
 
-from cbir_node.dicom import client
+from cbir_node.dicom import client, sockets
 from cbir_node.dicom.deadline import Deadline, Interrupted
 from cbir_node.dicom.instances import RAW_SYNTAXES
 from cbir_node.dicom.tags import Tags
@@ -67,7 +67,7 @@ def find_on(association: Association, peer: Peer, keys: Keys, model: str, most: 
                 elif count == most + 1:
                     association.send_c_cancel(1, query_model=model)
                 elif count == most + MOST_ANSWERS:  # it pays no heed
-                    client.cut(association)
+                    sockets.cut(association)
     if code in (0, _CANCELLED) or count > most or (rows and code not in (None, *PENDING)):
         return Answer(rows, code != 0 or count > len(rows))
     if code in (None, *PENDING):
@@ -79,7 +79,7 @@ def find_on(association: Association, peer: Peer, keys: Keys, model: str, most: 
 def within(deadline: Deadline, association: Association) -> Iterator[None]:
     """One request. If the association ends first, the request just has no final status."""
     association.dimse_timeout = association.network_timeout = None
-    with deadline.enforced(partial(client.cut, association)), suppress(RuntimeError):
+    with deadline.enforced(partial(sockets.cut, association)), suppress(RuntimeError):
         yield
 
 

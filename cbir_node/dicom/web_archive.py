@@ -12,6 +12,7 @@ from dicomweb_client.web import DICOMwebClient
 from pydicom import Dataset
 from pydicom.errors import InvalidDicomError
 
+from cbir_node.dicom import tls
 from cbir_node.dicom.archive import Matches, Order, Shipment, Values
 from cbir_node.dicom.deadline import Deadline, Interrupted
 from cbir_node.dicom.query import STALLS_PER_QUERY, Rejected
@@ -29,9 +30,11 @@ class _Session(requests.Session):
     """Remembers the response that is being read, so that a deadline can cut it."""
 
     response: requests.Response | None = None
+    authority: str | None = None
+    """Given with each request, because the environment would override it on the session."""
 
     def request(self, *arguments: Any, **options: Any) -> requests.Response:
-        self.response, options["stream"] = None, True
+        self.response, options["stream"], options["verify"] = None, True, self.authority
         self.response = super().request(*arguments, **options)
         return self.response
 
@@ -51,6 +54,10 @@ class WebArchive:
             self._session.auth = requests.auth.HTTPBasicAuth(
                 peer.user.encode(), peer.password.get_secret_value().encode()
             )
+        if tls.client_context(peer):  # which names a file that cannot be read
+            self._session.authority = str(peer.tls_ca)
+        if peer.tls_certificate:
+            self._session.cert = str(peer.tls_certificate), str(peer.tls_private_key or peer.tls_certificate)
         self._client = DICOMwebClient(
             self._url, self._session, timeout=peer.stall_seconds, permissive_uid=True
         )
@@ -106,7 +113,7 @@ class WebArchive:
             raise self._failure(getattr(error.response, "status_code", 0), what) from None
         except requests.exceptions.SSLError:
             raise Refused(
-                f"TLS with {self._url} failed. For a private authority, set REQUESTS_CA_BUNDLE to its file."
+                f"TLS with {self._url} failed. For a private authority, set the peer's tls_ca."
             ) from None
         except (requests.RequestException, *_UNREADABLE) as error:
             if self._session.response is None and isinstance(error, requests.ConnectionError):

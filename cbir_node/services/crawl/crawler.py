@@ -118,7 +118,10 @@ class Crawler:
         now, peer = self._node.now(), self._link.name
         queued = sightings.count(session, [Step.FETCHING, Step.ANALYZING], peer)
         is_paused = self._link.is_ahead_of_rate or queued >= self._node.settings.archive.most_queued
-        return sightings.next_due(session, peer, now, None if is_paused else crawls.current(session, now))
+        crawl = None if is_paused else crawls.current(session, now)
+        if crawl and crawl.cursor == crawl.until:  # the newest days go ahead of what earlier nights left
+            crawl = None
+        return sightings.next_due(session, peer, now, crawl)
 
     def _has_room(self, sighting: SightingRow) -> bool:
         """The headroom is kept for the studies that the PACS sends and that readers ask for."""

@@ -87,5 +87,7 @@ def close_analyzed(node: Node) -> None:
 
 
 def _kind(reason: str) -> str:
-    """The first sentence without its figures and UIDs, so that like reasons are counted together."""
-    return re.sub(r"(?<![\w.])-?\d[\d.,]*(?<=\d)(?!\w)", "N", re.split(r"(?<=\.) ", reason)[0])
+    """The first series' reason without its figures and UIDs, so that like reasons are counted together."""
+    return re.sub(
+        r"(?<![\w.])-?\d[\d.,]*(?<=\d)(?!\w)", "N", re.split(r"(?<=\.) (?=CT: |PT: |MR: )", reason)[0]
+    )

@@ -2,6 +2,9 @@
 
 An archive's cap is at least the largest answer that it has given. So a smaller answer is whole, and one of
 that size is doubted and split: by date, then by time, and then by the characters of other keys.
+
+Modality is read from the answers, and is a matching key only as a last resort. An archive may cap the series
+that it joins to find it: Orthanc 1.10, capped at five, then gives three of twelve and claims success.
 """
 
 import re
@@ -26,7 +29,7 @@ STUDY_KEYS = dict.fromkeys(
 _ROOMY = 200
 """After an answer with fewer studies than this, the next query takes in twice as many days."""
 _MOST_QUERIES = 5000
-"""For one day and modality."""
+"""For one day."""
 _ALPHABET = frozenset(string.digits + string.ascii_letters + "-.")
 _LAST_SECOND = 86_399
 
@@ -93,26 +96,24 @@ def is_of_interest(row: Values) -> bool:
 class Lister:
     """Remembers what it has learned about one archive from call to call."""
 
-    def __init__(self) -> None:
+    def __init__(self, days: int = 1) -> None:
+        """`days` is how many the first query takes in."""
         self._largest = 0
-        self._days = 1
-        self._modalities: tuple[str, ...] = MODALITIES
+        self._days = days
 
     def newest_part(self, find: Find, first: date, last: date) -> Listing:
         """As many of the days up to `last` as make a modest answer."""
         may_widen = True
         while True:
             start = last - timedelta(min(self._days - 1, (last - first).days))
-            dates = _text(start) if start == last else f"{_text(start)}-{_text(last)}"
-            inquiries = self._inquire(find, dates, stop_at_doubt=start < last)
-            if start == last or not any(inquiry.is_doubted for inquiry in inquiries):
+            inquiry = _Inquiry(self, find, _text(start) if start == last else f"{_text(start)}-{_text(last)}")
+            if start == last or not inquiry.is_doubted:
                 break
             self._days, may_widen = max(1, (last - start).days // 4), False
-        if may_widen and all(not one.is_doubted and len(one.found) < _ROOMY for one in inquiries):
+        if may_widen and not inquiry.is_doubted and len(inquiry.found) < _ROOMY:
             self._days = max(self._days, 2 * ((last - start).days + 1))
-        is_complete = all([inquiry.complete() for inquiry in inquiries])  # noqa: C419 - each must be run
-        rows = {uid: row for inquiry in inquiries for uid, row in inquiry.found.items()}
-        studies = (ListedStudy.of(row) for row in rows.values() if is_of_interest(row))
+        is_complete = inquiry.complete()
+        studies = (ListedStudy.of(row) for row in inquiry.found.values() if is_of_interest(row))
         return Listing(
             start, last, [one for one in studies if start <= (one.day or last) <= last], is_complete
         )
@@ -121,18 +122,6 @@ class Lister:
         self._largest = max(self._largest, len(matches.rows))
         return matches.is_cut or len(matches.rows) == self._largest > 1
 
-    def _inquire(self, find: Find, dates: str, *, stop_at_doubt: bool) -> list["_Inquiry"]:
-        inquiries = []
-        for modality in self._modalities:
-            inquiry = _Inquiry(self, find, {"StudyDate": dates, "ModalitiesInStudy": modality})
-            if modality and any(modality not in row["ModalitiesInStudy"] for row in inquiry.found.values()):
-                self._modalities = ("",)  # the archive ignores this key, so one query does for all
-                return self._inquire(find, dates, stop_at_doubt=stop_at_doubt)
-            inquiries.append(inquiry)
-            if stop_at_doubt and inquiry.is_doubted:
-                break
-        return inquiries
-
 
 class _Inquiry:
     """One query, and the narrower ones that it takes to be sure of its answer.
@@ -140,8 +129,8 @@ class _Inquiry:
     Each method that splits returns whether its parts hold every study that matches its keys.
     """
 
-    def __init__(self, lister: Lister, find: Find, keys: Values) -> None:
-        self._lister, self._find, self._keys = lister, find, keys
+    def __init__(self, lister: Lister, find: Find, dates: str) -> None:
+        self._lister, self._find, self._dates = lister, find, dates
         self._queries = 0
         self.found: dict[str, Values] = {}
         self._first = self._ask({})
@@ -166,7 +155,7 @@ class _Inquiry:
         self._queries += 1
         if self._queries > _MOST_QUERIES:
             return Matches([], is_cut=True)
-        matches = self._find("STUDY", {**STUDY_KEYS, **self._keys, **more})
+        matches = self._find("STUDY", {**STUDY_KEYS, "StudyDate": self._dates, **more})
         self.found |= {row["StudyInstanceUID"]: row for row in matches.rows}
         return matches
 
@@ -197,7 +186,16 @@ class _Inquiry:
                 successes += self._by_part(keys, rows, splitter, "", others)
             if successes > self._is_capped or (successes and splitter.keyword == "AccessionNumber"):
                 break
-        return successes > 0
+        return successes > 0 or (splitters is _SPLITTERS and self._by_modality(keys, rows))
+
+    def _by_modality(self, keys: Values, rows: Sequence[Values]) -> bool:
+        is_whole, unanswered = True, {row["StudyInstanceUID"] for row in rows if is_of_interest(row)}
+        for modality in MODALITIES:
+            matches = self._ask({**keys, "ModalitiesInStudy": modality})
+            unanswered -= {row["StudyInstanceUID"] for row in matches.rows}
+            series = sum(number(row["NumberOfStudyRelatedSeries"]) or 1 for row in matches.rows)
+            is_whole &= not matches.is_cut and series < len(rows)
+        return is_whole and not unanswered
 
     def _by_part(
         self, keys: Values, rows: Sequence[Values], by: _Splitter, part: str, others: Sequence[_Splitter]

@@ -36,7 +36,7 @@ class Planner:
 
     def __init__(self, node: Node, link: Link, crawl_id: int) -> None:
         self._node, self._link, self.crawl_id = node, link, crawl_id
-        self._lister = Lister()
+        self._lister = Lister(node.settings.archive.look_back_days + 1)
 
     def step(self) -> bool:
         """Whether there was anything to ask the archive."""
