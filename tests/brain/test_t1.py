@@ -53,6 +53,11 @@ def test_planted_atrophy_is_reported_on_its_side(heads, mr_outcome):
     side, structure = lowest_region(case, [mr_outcome(index).cases[0] for index in range(1, 6)]).split(" ", 1)
     assert side == "right"
     assert structure in ("hippocampus", "amygdala", "entorhinal", "parahippocampal", "fusiform")
+    before, after = (
+        {f.name: f.measurements["gray_matter_ml"] for f in c.findings} for c in (mr_outcome(0).cases[0], case)
+    )
+    assert after["right hippocampus"] < 0.85 * before["right hippocampus"]
+    assert after["left hippocampus"] == pytest.approx(before["left hippocampus"], rel=0.08)
 
 
 def test_bright_fat_and_an_uneven_coil_do_not_move_the_regions(heads):

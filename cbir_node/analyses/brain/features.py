@@ -66,10 +66,9 @@ def pet_features(pet: Volume, atlas: Volume, count: int) -> NDArray[np.float32]:
 def anatomy(t1: Volume, atlas: Volume, regions: tuple[Region, ...]) -> Anatomy:
     inside = atlas.values > 0
     labels = _with_whole_cortex(atlas.values, regions)
-    # Slight smoothing, and CSF at its darkest, keep the volumes from depending on how sharp the scan was.
+    # Slight smoothing keeps the volumes from depending on how sharp the scan was.
     values = gaussian(t1.values, _T1_BLUR_MM / VOXEL_MM)
-    levels = replace(tissue_levels(values[inside]), csf=float(np.percentile(values[inside], 0.5)))
-    gray = _gray_share(values, labels, regions, levels)
+    gray = _gray_share(values, labels, regions, tissue_levels(values[inside]))
     # A steeper ramp than the mixing itself, so that the spread of values within a tissue costs no volume.
     member = np.clip(2 * gray - 0.5, 0, 1)
 
