@@ -118,9 +118,10 @@ def read_instance(extent: Extent, *, only_to_file: bool = False) -> Instance:
         try:
             instance = _parse(file, extent, LAST_FILING_TAG if only_to_file else _PIXEL_DATA)
             identifiers = instance.uid, instance.series_uid, instance.study_uid
+            media_class = instance.header.file_meta.get("MediaStorageSOPClassUID")
         except Exception as error:  # pydicom has no one type for bytes that it cannot parse
             raise Refused("its header is cut short or damaged") from error
-    if instance.header.file_meta.get("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
+    if media_class == uid.MediaStorageDirectoryStorage:
         raise NotDicom("it is a DICOMDIR")
     for keyword, value in zip(("SOP", "Series", "Study"), identifiers, strict=True):
         if not value:

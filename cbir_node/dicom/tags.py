@@ -5,10 +5,10 @@ import re
 import struct
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
-from functools import cache
+from functools import lru_cache
 
 from pydicom import Dataset
-from pydicom.datadict import dictionary_VR
+from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
@@ -124,10 +124,10 @@ def dataset_of(**values: object) -> Dataset:
     return dataset
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _lookup(key: Key) -> tuple[BaseTag, str]:
     tag = Tag(key)
-    return tag, "" if tag.is_private else dictionary_VR(tag)
+    return tag, dictionary_VR(tag) if dictionary_has_tag(tag) else ""
 
 
 def _parse_date(text: str) -> date | None:

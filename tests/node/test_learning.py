@@ -7,13 +7,11 @@ import signal
 import openpyxl
 import pytest
 
-from benchmarks.brain.studies import as_series
 from cbir_node.cases import Case, Finding
 from cbir_node.errors import Refused
 from cbir_node.patients import Patient
 from cbir_node.phantoms.chest_lesions import Pattern
 from cbir_node.retrieval.model import Model
-from cbir_node.series import StudyImages
 from cbir_node.services import training
 from cbir_node.services.evaluation import OVERALL, evaluate
 from cbir_node.services.labels import import_labels
@@ -23,6 +21,7 @@ from cbir_node.store.cases import NewCase, Shelf
 from cbir_node.store.tables import State, StudyRow
 from tests.support.sites import Site
 from tests.support.studies import chest, pet_ct
+from tests.thorax.chests import analyze
 
 
 def add_study(node, accession, analysis, made):
@@ -177,8 +176,7 @@ def indexed(tmp_path_factory):
         made = chest.__wrapped__(
             number, Pattern(("left", "right")[number % 2], ("lung", "wall")[number // 2 % 2], "none")
         )
-        study = StudyImages((as_series("CT", made.ct), as_series("PT", made.pet)))
-        add_study(site.node, str(number), "thorax", site.node.analyses["thorax"].analyze(study).cases)
+        add_study(site.node, str(number), "thorax", analyze(made.ct, made.pet).cases)
     site.node.database.close()
     return site
 
