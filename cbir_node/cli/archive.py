@@ -107,9 +107,9 @@ def _crawl(node: "Node", since: date | None, until: date | None) -> None:
         starting.cancel(node, crawl_id)
         raise
     night = status.summary([step.crawl])
-    _show_nights([night | {"problem": None}])
-    if night["problem"]:
-        raise Refused(f"The crawl did not finish. {night['problem']}")
+    _show_nights([night | {"problem": None} if step.crawl.problem else night])
+    if step.crawl.problem:
+        raise Refused(f"The crawl did not finish. {step.crawl.problem}")
     if days := step.crawl.counts.get("incomplete_days"):
         raise Refused(
             f"The list of {days} days is incomplete, because the archive caps its answers. "

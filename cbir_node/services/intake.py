@@ -17,7 +17,7 @@ from cbir_node.services.crawl.moves import true_source
 from cbir_node.services.do_not_fetch import is_forgotten
 from cbir_node.services.node import Node
 from cbir_node.services.queue import ANALYZE, queue_analysis
-from cbir_node.store import jobs, studies
+from cbir_node.store import jobs, sightings, studies
 from cbir_node.store.database import Session
 from cbir_node.store.spool import Reading, Record, Source
 from cbir_node.store.tables import InstanceRow, SpoolFileRow, State, StudyRow
@@ -99,6 +99,8 @@ def queue_settled(node: Node) -> bool:
         for study in studies.settled(session, node.now()):
             if study.source == Source.SENT:
                 queue_analysis(session, study, jobs.Priority.SENT, node.now())
+            elif sightings.was_fetched(session, study.uid):  # more came than the archive had counted
+                queue_analysis(session, study, jobs.Priority.ARCHIVE, node.now())
             else:
                 study.enter(State.FAILED, node.now(), "Reading it was interrupted. Index or fetch it again.")
     return True
@@ -152,7 +154,9 @@ def _enter(
     if study.state == State.RECEIVING and (source == Source.SENT or is_awaited):
         _set_wait(node, session, study, is_final=reading.is_final)
     elif study.state == State.RECEIVING:  # whoever brings it knows when it is whole, and queues it then
-        study.settles_at, study.reason = node.now() + 3600, _UNASKED
+        is_late = sightings.was_fetched(session, study.uid)
+        wait_s = node.settings.listener.quiet_seconds if is_late else 3600
+        study.settles_at, study.reason = node.now() + wait_s, _UNASKED
     return study.id
 
 

@@ -25,6 +25,11 @@ def by_uids(session: Session, uids: Collection[str]) -> dict[str, SightingRow]:
     return {row.uid: row for row in session.scalars(select(SightingRow).where(SightingRow.uid.in_(uids)))}
 
 
+def was_fetched(session: Session, uid: str) -> bool:
+    row = by_uid(session, uid)
+    return bool(row and row.usable_series and row.step in (Step.ANALYZING, Step.DONE))
+
+
 def of_patient(session: Session, patient_hash: str) -> Sequence[SightingRow]:
     return session.scalars(select(SightingRow).where(SightingRow.patient_hash == patient_hash)).all()
 

@@ -19,7 +19,8 @@ from cbir_node.services.crawl import starting
 from cbir_node.services.crawl.requests import fetch_again
 from cbir_node.settings.peers import Peer
 from cbir_node.store import studies
-from tests.archive.holdings import DAY, SLICES, chest, identity
+from tests.archive.archives import sending
+from tests.archive.holdings import DAY, SLICES, chest, identity, series
 from tests.support.programs import until
 
 THREE = [image for number in range(3) for image in chest(number, StudyTime=f"0{number}0000")]
@@ -82,6 +83,21 @@ def test_a_study_that_never_comes_whole_fails_alone_and_retry_fetches_it(crawlin
             assert fetch_again(session, studies.by_uid(session, BAD), crawling.node.now())
         until(lambda: crawling.searchable() == UIDS)
     assert_whole_and_once(crawling)
+
+
+def test_images_that_come_after_the_move_has_ended_are_analyzed_too(crawling):
+    whole = series(identity(1), slices=7)
+    with crawling.archive(whole[:5]).running(), crawling.running():
+        crawling.may_work.clear()
+        crawl_id = starting.start_now(crawling.node, DAY, DAY)
+        until(lambda: crawling.in_state("queued"))
+        with sending(crawling.port) as association:
+            for image in whole[5:]:
+                association.send_c_store(image, originator_aet="CBIR", originator_id=1)
+        until(lambda: crawling.record(BAD)["series"][0]["instances"] == 7)
+        crawling.may_work.set()
+        assert crawling.finished(crawl_id)["indexed"] == 1
+    assert crawling.record(BAD)["findings"][0]["volume_ml"] == 7 and not crawling.reported()
 
 
 def test_the_archive_restarts_in_the_middle(crawling):

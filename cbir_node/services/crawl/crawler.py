@@ -39,22 +39,24 @@ class Crawler:
         self._planner: Planner | None = None
         self._has_answered = False
         self._trouble: str | None = None
+        self._fetching: list[int] = []
 
     def run(self, stop: threading.Event) -> None:
         with filelock.FileLock(self._node.settings.data_dir / "crawler.lock"):
-            self._recover()
+            intake.catalog_all(self._node)  # what an interrupted move left is not taken for the next one's
             fetchers = [Chore(self._fetch, _LOOK_S, stop)] * self._node.settings.archive.parallel
             closer = Chore(partial(ledger.close_analyzed, self._node), _LOOK_S, stop)
-            run_chores([Chore(self._plan, _LOOK_S, stop), closer, *fetchers], stop)
+            minder = Chore(self._release_abandoned, 10, stop)
+            run_chores([minder, Chore(self._plan, _LOOK_S, stop), closer, *fetchers], stop)
 
-    def _recover(self) -> None:
-        """What was being fetched when the last crawler stopped is fetched again, and is not to blame."""
+    def _release_abandoned(self) -> None:
+        """A fetch that went down with the node or the database is done again, and is not to blame."""
         node = self._node
-        intake.catalog_all(node)
         with node.database.writing() as session:
             for sighting in sightings.at_step(session, Step.FETCHING):
-                sighting.step = Step.WAITING
-                moves.end(sighting, node.now() + self._link.peer.stall_seconds)
+                if sighting.id not in self._fetching:
+                    sighting.step = Step.WAITING
+                    moves.end(sighting, node.now() + self._link.peer.stall_seconds)
 
     def _plan(self) -> bool:
         crawl = self._current_crawl()
@@ -64,6 +66,7 @@ class Crawler:
             log.info("Crawl %d is running.", crawl.id)
             self._planner, self._has_answered = Planner(self._node, self._link, crawl.id), False
             self._link.start_afresh()
+            self._trouble = None
         with self._minding_trouble(crawl.id):
             if not self._link.is_resting and self._planner.step():
                 self._note_answer(crawl.id)
@@ -86,7 +89,10 @@ class Crawler:
         if self._link.is_resting or (sighting := self._take()) is None:
             return False
         with self._minding_trouble(sighting.crawl_id):
-            problem = Fetch(self._node, self._link, sighting).run()
+            try:
+                problem = Fetch(self._node, self._link, sighting).run()
+            finally:
+                self._fetching.remove(sighting.id)
             if problem is None:
                 self._note_answer(sighting.crawl_id)
             elif not sighting.attempts:  # a study that is known to be bad says nothing about the archive
@@ -111,6 +117,7 @@ class Crawler:
             if sighting := self._next(session):
                 crawl = crawls.current(session, node.now()) if sighting.priority == Priority.ARCHIVE else None
                 sighting.step, sighting.crawl_id = Step.FETCHING, crawl.id if crawl else None
+                self._fetching.append(sighting.id)
         return sighting
 
     def _next(self, session: Session) -> SightingRow | None:

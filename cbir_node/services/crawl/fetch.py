@@ -134,31 +134,31 @@ class Fetch:
         self._link.spend(sum(choice.images.values()))
         limit_s = 60 * self._node.settings.archive.fetch_minutes
         deadline = Deadline(self._link.peer.stall_seconds, limit_s, self._progress)
-        needed, hoped = dict(choice.images), {}
         with self._store() as store:
-            for uid in (*choice.images, *choice.marks):
-                self._may_still_come = True
+            orders = {
+                uid: Order(self._sighting.uid, uid, store, deadline) for uid in choice.images | choice.marks
+            }
+            needed = {uid: self._series(visit, orders[uid], count) for uid, count in choice.images.items()}
+            for uid in choice.marks:
                 try:
-                    shipment = visit.connection.retrieve(Order(self._sighting.uid, uid, store, deadline))
+                    visit.connection.retrieve(orders[uid])
                 except Interrupted:
-                    if uid in needed or deadline.breach:
+                    if deadline.breach:
                         raise
-                    continue
-                self._may_still_come = False
-                if uid not in needed:
-                    hoped[uid] = shipment.instances
-                elif shipment.problem:
-                    raise Interrupted(shipment.problem)
-                elif shipment.instances < needed[uid] and (shipment.instances or not self._is_move):
-                    raise Interrupted(
-                        f"The archive sent {shipment.instances} of a series' {needed[uid]} images."
-                    )
-                else:
-                    needed[uid] = max(needed[uid], shipment.instances)
+        if choice.marks:  # they cannot be counted: the node's own reports are among them, and are dropped
+            intake.catalog_all(self._node)
         self._await(needed, deadline)
-        # The node's own reports are among these, and are never catalogued.
-        with suppress(Interrupted):
-            self._await(hoped, Deadline(_LINGER_S, limit_s, self._progress))
+
+    def _series(self, visit: Visit, order: Order, count: int) -> int:
+        """Returns how many instances must come."""
+        self._may_still_come = True
+        shipment = visit.connection.retrieve(order)
+        self._may_still_come = False
+        if shipment.problem:
+            raise Interrupted(shipment.problem)
+        if shipment.instances < count and (shipment.instances or not self._is_move):
+            raise Interrupted(f"The archive sent {shipment.instances} of a series' {count} images.")
+        return max(count, shipment.instances)
 
     @contextmanager
     def _store(self) -> Iterator[Store]:

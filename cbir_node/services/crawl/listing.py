@@ -106,10 +106,13 @@ class Lister:
         may_widen = True
         while True:
             start = last - timedelta(min(self._days - 1, (last - first).days))
+            # Narrowed beforehand, so that a query that takes the archive too long is not repeated.
+            days, self._days = self._days, max(1, (last - start).days // 4)
             inquiry = _Inquiry(self, find, _text(start) if start == last else f"{_text(start)}-{_text(last)}")
             if start == last or not inquiry.is_doubted:
                 break
-            self._days, may_widen = max(1, (last - start).days // 4), False
+            may_widen = False
+        self._days = days
         if may_widen and not inquiry.is_doubted and len(inquiry.found) < _ROOMY:
             self._days = max(self._days, 2 * ((last - start).days + 1))
         is_complete = inquiry.complete()

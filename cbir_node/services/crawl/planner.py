@@ -11,7 +11,7 @@ from cbir_node.services.crawl.link import Link
 from cbir_node.services.crawl.listing import ListedStudy, Lister, Listing
 from cbir_node.services.node import Node
 from cbir_node.store import crawls, sightings
-from cbir_node.store.archive_tables import OPEN, CrawlRow, Step
+from cbir_node.store.archive_tables import OPEN, CrawlRow, SightingRow, Step
 from cbir_node.store.database import Session
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _BACKLOG = 100
 """Older days are listed only while fewer studies than this are waiting."""
 _PAGE = 200
+_BATCH = 25
 
 
 def days_to_list(session: Session, peer: str, crawl: CrawlRow) -> list[tuple[date, date]]:
@@ -37,6 +38,7 @@ class Planner:
     def __init__(self, node: Node, link: Link, crawl_id: int) -> None:
         self._node, self._link, self.crawl_id = node, link, crawl_id
         self._lister = Lister(node.settings.archive.look_back_days + 1)
+        self._is_reconciled = False
 
     def step(self) -> bool:
         """Whether there was anything to ask the archive."""
@@ -48,7 +50,7 @@ class Planner:
             is_busy = sightings.count(session, OPEN, peer, crawl) > 0
         if stretches and (waiting < _BACKLOG or stretches[-1][1] >= self._first_recent_day()):
             self._list(*stretches[-1])
-        elif batch := reconcile.next_batch(node, crawl, peer) if not stretches or waiting >= _BACKLOG else []:
+        elif (not stretches or waiting >= _BACKLOG) and (batch := self._to_reconcile(crawl)):
             with self._link.visit() as visit:
                 found = reconcile.reconcile_some(node, crawl, visit, batch)
             known = {row.uid: row for row in batch}
@@ -59,6 +61,15 @@ class Planner:
             return False
         return True
 
+    def _to_reconcile(self, crawl: CrawlRow) -> Sequence[SightingRow]:
+        allowed = self._node.settings.archive.reconcile_per_night - crawl.counts.get("reconciled", 0)
+        if self._is_reconciled or allowed <= 0:
+            return []
+        with self._node.database.reading() as session:
+            batch = sightings.unconfirmed(session, self._link.name, crawl, min(allowed, _BATCH))
+        self._is_reconciled = not batch
+        return batch
+
     def _first_recent_day(self) -> date:
         settings = self._node.settings.archive
         return calendar.today(settings, self._node.now()) - settings.look_back_days * DAY
@@ -67,7 +78,7 @@ class Planner:
         node, peer = self._node, self._link.name
         with self._link.visit() as visit:
             listing = self._lister.newest_part(visit.find, first, last)
-            is_believed = bool(listing.studies) or reconcile.finds_a_known_study(node, visit, set())
+            is_believed = bool(listing.studies) or reconcile.finds_a_known_study(node, visit)
         self._note([replace(study, day=study.day or listing.last) for study in listing.studies])
         with node.database.writing() as session:
             crawls.set_spans(
@@ -99,5 +110,5 @@ class Planner:
     def _finish(self) -> None:
         with self._node.database.writing() as session:
             crawl = crawls.require(session, self.crawl_id)
-            crawl.cursor, crawl.finished_at = None, self._node.now()
+            crawl.cursor, crawl.finished_at, crawl.problem = None, self._node.now(), None
             log.info("Crawl %d has finished: %s", crawl.id, crawl.counts)

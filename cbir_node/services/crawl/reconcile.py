@@ -1,6 +1,7 @@
 """Keeping the cases true to the archive: studies leave it, come back, and move to another patient."""
 
 import logging
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from cbir_node.patients import Patient
@@ -16,40 +17,36 @@ from cbir_node.store.tables import StudyRow
 
 log = logging.getLogger(__name__)
 
-_BATCH = 25
 _WITNESSES = 10
-SILENT = "The archive finds none of the studies that it is known to have, so no case was hidden."
 
 
-def reconcile_some(node: Node, crawl: CrawlRow, visit: Visit, batch: list[SightingRow]) -> list[ListedStudy]:
+def reconcile_some(
+    node: Node, crawl: CrawlRow, visit: Visit, batch: Sequence[SightingRow]
+) -> list[ListedStudy]:
     """Hide the cases of those that have left the archive. Returns those that it still has."""
     answers = {row.uid: visit.find("STUDY", STUDY_KEYS | {"StudyInstanceUID": row.uid}) for row in batch}
     found = [row for uid, answer in answers.items() for row in answer.rows if row["StudyInstanceUID"] == uid]
     absent = {uid for uid, answer in answers.items() if not answer.rows and not answer.is_cut}
     # Asked last, so that an archive that lost its database halfway through is not believed.
-    is_believed = not absent or finds_a_known_study(node, visit, absent)
+    is_believed = not absent or finds_a_known_study(
+        node, visit, [row["StudyInstanceUID"] for row in found], absent
+    )
     with node.database.writing() as session:
         for row in sightings.by_uids(session, answers).values():
             row.seen_at = node.now()
             if row.uid in absent and is_believed and not row.is_missing:
                 _set_missing(session, row, True)
                 crawls.tally(session, crawl.id, hidden=1)
-        crawls.tally(session, crawl.id, reconciled=len(batch))
-        if not is_believed:
-            crawls.require(session, crawl.id).problem = SILENT
+        crawls.tally(session, crawl.id, reconciled=len(batch), doubted=0 if is_believed else len(absent))
     return [ListedStudy.of(row) for row in found]
 
 
-def next_batch(node: Node, crawl: CrawlRow, peer: str) -> list[SightingRow]:
-    most = min(_BATCH, node.settings.archive.reconcile_per_night - crawl.counts.get("reconciled", 0))
-    with node.database.reading() as session:
-        return list(sightings.unconfirmed(session, peer, crawl, max(0, most)))
-
-
-def finds_a_known_study(node: Node, visit: Visit, but: set[str]) -> bool:
+def finds_a_known_study(
+    node: Node, visit: Visit, likely: Sequence[str] = (), but: Collection[str] = ()
+) -> bool:
     """Only then does an empty answer mean that there is nothing."""
     with node.database.reading() as session:
-        uids = sightings.witnesses(session, visit.link.name, but, _WITNESSES)
+        uids = [*likely[:1], *sightings.witnesses(session, visit.link.name, but, _WITNESSES)]
     return any(
         row["StudyInstanceUID"] == uid
         for uid in uids

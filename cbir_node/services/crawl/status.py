@@ -14,6 +14,7 @@ from cbir_node.store.archive_tables import OPEN, CrawlRow, Step
 
 COUNTS = ("found", "fetched", "indexed", "failed", "hidden")
 _MOST_FAILURES = 20
+_SILENT = "The archive finds none of the studies that it is known to have, so no case was hidden."
 
 
 def crawl_status(node: Node, nights: int = 7) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def summary(own: Sequence[CrawlRow]) -> dict[str, Any]:
         "night": own[-1].night.isoformat(),
         **{name: sum(crawl.counts.get(name, 0) for crawl in own) for name in COUNTS},
         "not_eligible": dict(reasons.most_common()),
-        "problem": own[-1].problem,
+        "problem": own[-1].problem or (_SILENT if own[-1].counts.get("doubted") else None),
     }
 
 
