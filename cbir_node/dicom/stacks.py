@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom.uid import UID
 
 from cbir_node.dicom.frames import Frame, frames_of
 from cbir_node.dicom.instances import IMAGE_CLASSES, Instance
@@ -75,7 +76,7 @@ def is_slice(instance: Instance) -> bool:
 def _what_else(instance: Instance) -> str:
     if instance.sop_class in IMAGE_CLASSES:
         return "A scout, projection or picture is not a volume."
-    name = getattr(instance.header.get("SOPClassUID"), "name", "") or "An object without a SOPClassUID"
+    name = UID(instance.sop_class).name or "An object without a SOPClassUID"
     return f"{name.removesuffix(' Storage')} is not a CT, PET or MR series."
 
 

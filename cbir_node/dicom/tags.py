@@ -87,7 +87,7 @@ class Tags:
     def _plain(self, key: Key) -> str | None:
         """A plain ASCII value straight from its bytes, which is ten times quicker than converting it."""
         tag, vr = _lookup(key)
-        raw = self.layers[0].get_item(tag)
+        raw = self.layers[0].get_item(tag, keep_deferred=True)
         if not isinstance(raw, RawDataElement) or not raw.value or raw.VR not in (vr, None):
             return None
         if vr == "US" and raw.length == 2 and raw.is_little_endian:

@@ -146,6 +146,19 @@ def test_whatever_travels_with_a_study_is_kept_as_it_came(site, tmp_path):
         )
 
 
+def test_sequences_nested_without_end_are_set_aside(bench):
+    opening = struct.pack("<HH2sxxI", 0x0040, 0xA730, b"SQ", 0xFFFFFFFF) + struct.pack(
+        "<HHI", 0xFFFE, 0xE000, 0xFFFFFFFF
+    )
+    header = IMAGE[: IMAGE.index(b"\xe0\x7f\x10\x00")]
+    with listening(bench), associated(bench) as connection:
+        connection.sendall(pdu(4, value(3, COMMAND) + value(2, header + 10_000 * opening)))
+        assert SUCCESS in connection.recv(4096)
+    bench.wait(20)
+    record = bench.record(block("CT")[0].StudyInstanceUID)
+    assert record["state"] == "not_eligible" and "damaged header" in record["reason"]
+
+
 def test_stalled_and_empty_connections_lock_nobody_out_and_leave_nothing(site):
     site.configure(listener__most_associations=24)
     with listening(site), ExitStack() as stack:

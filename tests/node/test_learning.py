@@ -201,7 +201,7 @@ def test_import_train_evaluate_and_undo_from_the_command_line(bench, indexed):
     )
     shipped = site.node.index.model("thorax").version
     assert "Labelled" in site.cli("labels", "import", "labels.csv").stdout
-    assert "It is live" in site.cli("train").stdout
+    assert "new model is live" in site.cli("train").stdout
     (search,) = site.analyze(pet_ct(900))["retrieval"]
     assert search["model_version"] == site.node.index.model("thorax").version != shipped
     assert search["method"] == "CCA-PairLDA" and min(search["topics"]) >= 0 and sum(search["topics"]) > 0.99
