@@ -19,7 +19,7 @@ from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
 from cbir_node.analyses.thorax.rings import BINS, REACH_MM, draw_rings, moments
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging import masks
-from cbir_node.retrieval.triplets import LinearDistance
+from cbir_node.retrieval.triplets import Terms
 
 Floats = NDArray[np.float32]
 
@@ -135,16 +135,12 @@ def _eq_3(first: Floats, second: Floats) -> Floats:
     return np.abs(first - second) / np.maximum(np.abs(first) + np.abs(second), 1e-12)
 
 
-def _linear(terms: Callable[[Floats, int, NDArray[np.intp]], Floats], cases: int) -> LinearDistance:
-    return LinearDistance(terms, lambda weights, one: terms(weights, one, np.arange(cases)) @ weights)
-
-
-def _by_vector(vectors: Sequence[Floats]) -> LinearDistance:
+def _by_vector(vectors: Sequence[Floats]) -> Terms:
     table = np.array(vectors)
-    return _linear(lambda _, one, others: _eq_3(table[one], table[others]), len(table))
+    return lambda _, one, others: _eq_3(table[one], table[others])
 
 
-def _by_rois(cases: Sequence[Description], columns: slice, *, by_sets: bool) -> LinearDistance:
+def _by_rois(cases: Sequence[Description], columns: slice, *, by_sets: bool) -> Terms:
     """Eq. 2. Without sets, each ROI of the query goes to the nearest ROI of the other study."""
     most = max(len(case.rois) for case in cases)
     table = np.array([np.pad(case.rois[:, columns], ((0, most - len(case.rois)), (0, 0))) for case in cases])
@@ -168,12 +164,12 @@ def _by_rois(cases: Sequence[Description], columns: slice, *, by_sets: bool) -> 
             total += share * differences[np.arange(len(others)), partners]
         return total
 
-    return _linear(terms, len(cases))
+    return terms
 
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    distance: Callable[[Sequence[Description]], LinearDistance]
+    terms: Callable[[Sequence[Description]], Terms]
     width: int
     is_learned: bool = True
 

@@ -18,7 +18,7 @@ from rich.progress import track
 
 from benchmarks.thorax import baselines, figures, tables, through_node
 from benchmarks.thorax.cohort import TEST, Entry, cohort
-from benchmarks.thorax.fit import fitting_cohort, see, seen_in
+from benchmarks.thorax.fit import PRIOR, fitting_cohort, see, seen_in
 from benchmarks.thorax.observation import Observation, observe
 from benchmarks.thorax.rankings import ranked
 from cbir_node.analyses.thorax import matching
@@ -42,7 +42,7 @@ def _fit_baselines() -> tuple[baselines.Fitted, dict[str, NDArray[np.float32]]]:
         equal = np.full(method.width, 0.1, dtype=np.float32)
         learned = method.is_learned
         weights[name] = (
-            learn_weights(method.distance(cases), labels, patients, equal, 1e-3) if learned else equal
+            learn_weights(method.terms(cases), labels, patients, equal, 1e-3) if learned else equal
         )
     return fitted, weights
 
@@ -65,17 +65,17 @@ def _distances(
     analysis, model = Thorax(), Thorax().shipped_model()
     cases = np.flatnonzero([each.descriptors is not None for each in seen])
     blocks = [analysis.embed(model, each.descriptors) for each in seen if each.descriptors is not None]
-    gallery, equal = Gallery.of(blocks, [None] * len(blocks)), np.ones(matching.WEIGHTS, dtype=np.float32)
+    gallery, everyone = Gallery.of(blocks, [None] * len(blocks)), np.arange(len(seen))
     result = {name: np.full((len(seen), len(seen)), np.inf, dtype=np.float32) for name in tables.OWN}
     result[tables.OWN[0]][np.ix_(cases, cases)] = [
         1 - analysis.scores(model, query, gallery) for query in blocks
     ]
     result[tables.OWN[1]][np.ix_(cases, cases)] = [
-        matching.distances(equal, query, gallery) for query in blocks
+        matching.distances(PRIOR, query, gallery) for query in blocks
     ]
     for name, method in baselines.METHODS.items():
-        distance = method.distance([each.baseline for each in seen])
-        result[name] = np.array([distance.distances(weights[name], one) for one in range(len(seen))])
+        terms = method.terms([each.baseline for each in seen])
+        result[name] = np.array([terms(weights[name], one, everyone) @ weights[name] for one in everyone])
     return result | {"random": np.random.default_rng(0).random((len(seen), len(seen)), dtype=np.float32)}
 
 

@@ -61,4 +61,4 @@ def _sheet(
             color = _QUERY if not column else _SIMILAR if is_similar else _NOT_SIMILAR
             caption = f"{scores[column]}, study {each.entry.number}\n{each.entry.label or 'normal'}"
             ImageDraw.Draw(sheet).text((corner[0] + 4, corner[1] + _TILE + 1), caption, fill=color)
-    sheet.quantize(128).save(path, optimize=True)
+    sheet.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)

@@ -14,7 +14,7 @@ from benchmarks.thorax.truth import assign
 from cbir_node.retrieval.quality import estimate
 
 NODE = "the node (`similar`)"
-OWN = ("the node, no case left out", "the node, equal weights")
+OWN = ("the node, no case left out", "the node, before learning")
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

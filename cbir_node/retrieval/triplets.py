@@ -1,7 +1,6 @@
 """Large-margin learning of a distance's weights from triplets (Song et al., Eq. 4)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,14 +15,8 @@ _PARTNERS = 6
 _ROUNDING = 0.5
 
 
-@dataclass(frozen=True, slots=True)
-class LinearDistance:
-    """A distance `weights @ terms` between numbered cases. The terms may depend on the weights."""
-
-    terms: Callable[[Weights, int, Indices], NDArray[np.float32]]
-    """From one case to n others, (n, weights)."""
-    distances: Callable[[Weights, int], NDArray[np.float32]]
-    """From one case to every case."""
+Terms = Callable[[Weights, int, Indices], NDArray[np.float32]]
+"""From one numbered case to n others, (n, weights): the terms of the distance `terms @ weights`."""
 
 
 def large_margin(gaps: NDArray[np.floating], prior: Weights, stiffness: float) -> Weights:
@@ -47,7 +40,7 @@ def large_margin(gaps: NDArray[np.floating], prior: Weights, stiffness: float) -
 
 
 def learn_weights(
-    distance: LinearDistance,
+    terms: Terms,
     labels: ArrayLike,
     patients: ArrayLike,
     prior: Weights,
@@ -58,7 +51,7 @@ def learn_weights(
 ) -> Weights:
     """Weights under which cases of other patients are nearer when their labels are equal.
 
-    The terms and the hardest triplets both depend on the weights, so finding and fitting alternate.
+    The terms depend on the weights, through the mapping of ROIs, so mapping and fitting alternate.
     `twins` gives each case's repeat scan, or -1. A twin has to be nearer than every other case.
     """
     classes, owners = np.unique(labels, return_inverse=True)[1], np.asarray(patients)
@@ -67,23 +60,17 @@ def learn_weights(
     for _ in range(rounds):
         gaps = []
         for anchor in at_most(np.arange(len(classes)), _MOST_ANCHORS).tolist():
-            order = np.argsort(distance.distances(weights, anchor), kind="stable")
-            order = order[owners[order] != owners[anchor]]
-            alike = classes[order] == classes[anchor]
-            near, far = _partners(order[alike], rng), _partners(order[~alike], rng)
+            others = rng.permutation(np.flatnonzero(owners != owners[anchor]))
+            # At random: against the nearest dissimilar cases alone, the best weights are all zero.
+            alike = classes[others] == classes[anchor]
+            near, far = others[alike][:_PARTNERS], others[~alike][:_PARTNERS]
             if len(near) and len(far):
-                similar, dissimilar = (distance.terms(weights, anchor, cases) for cases in (near, far))
+                similar, dissimilar = (terms(weights, anchor, cases) for cases in (near, far))
                 gaps.append((dissimilar[:, None] - similar).reshape(-1, len(prior)))
                 if repeats[anchor] >= 0:
-                    twin = distance.terms(weights, anchor, repeats[anchor : anchor + 1])
+                    twin = terms(weights, anchor, repeats[anchor : anchor + 1])
                     gaps += [similar - twin] * len(far)
         if not gaps:
             break
         weights = large_margin(np.concatenate(gaps), prior, stiffness)
     return weights
-
-
-def _partners(nearest_first: Indices, rng: np.random.Generator) -> Indices:
-    """The nearest, which decide a short list, and as many of the rest, which keep the weights general."""
-    half = _PARTNERS // 2
-    return np.concatenate([nearest_first[:half], rng.permutation(nearest_first[half:])[:half]])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cbir_node.retrieval.triplets import LinearDistance, large_margin, learn_weights
+from cbir_node.retrieval.triplets import large_margin, learn_weights
 
 
 def test_a_misleading_feature_gets_no_negative_weight():
@@ -13,9 +13,9 @@ def test_the_feature_that_carries_the_label_gets_the_weight():
     labels = np.arange(60) % 3
     cases = rng.normal(size=(60, 6)).astype(np.float32)
     cases[:, 4] = labels + rng.normal(0, 0.1, 60)
-    distance = LinearDistance(
-        terms=lambda _, one, others: np.abs(cases[others] - cases[one]),
-        distances=lambda weights, one: np.abs(cases - cases[one]) @ weights,
-    )
-    weights = learn_weights(distance, labels, np.arange(60), np.ones(6, dtype=np.float32), 1e-3)
+
+    def terms(_, one, others):
+        return np.abs(cases[others] - cases[one])
+
+    weights = learn_weights(terms, labels, np.arange(60), np.ones(6, dtype=np.float32), 1e-3)
     assert weights[4] > 10 * np.delete(weights, 4).max()

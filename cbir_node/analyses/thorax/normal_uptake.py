@@ -31,7 +31,7 @@ def is_pulmonary(scene: Scene, focus: Focus) -> bool:
     is_bulky = focus.thickness_mm >= max(21, 0.45 * min(focus.diameter_mm, 60))
     at_ventricle = across * anatomy.heart_side > 0 and behind < -20 and height < -40
     if at_ventricle or focus.inside[Zone.ABDOMEN] > 0.3:
-        return bool(is_bulky and lung_around >= 0.56 and focus.uptake > _MILD)
+        return bool(is_bulky and lung_around >= 0.56 and in_lung > 0.12 and focus.uptake > _MILD)
     return bool((is_bulky and lung_around >= 0.3) or (in_lung >= 0.3 and lung_around >= 0.38))
 
 

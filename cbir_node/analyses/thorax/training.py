@@ -13,7 +13,7 @@ from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import Indices, at_most, label_array
 from cbir_node.retrieval.topic_training import FEWEST_PATIENTS, Candidates, train_topics, usable_classes
-from cbir_node.retrieval.triplets import LinearDistance, learn_weights
+from cbir_node.retrieval.triplets import learn_weights
 
 _MOST_CASES = 3000
 _SITE_STIFFNESS = 1e-2
@@ -43,16 +43,12 @@ class Cases:
         self, cases: Indices, prior: Floats, stiffness: float, twins: ArrayLike | None = None
     ) -> Floats:
         """Weights from some labelled cases."""
-        gallery, blocks = self.gallery(cases), [self.blocks[case] for case in cases]
-        distance = LinearDistance(
-            terms=lambda w, one, others: np.array(
-                [matching.terms(w, blocks[one], blocks[i]) for i in others]
-            ),
-            distances=lambda w, one: matching.distances(w, blocks[one], gallery),
-        )
-        return learn_weights(
-            distance, self.labels[cases], self.patients[cases], prior, stiffness, twins=twins
-        )
+        blocks = [self.blocks[case] for case in cases]
+
+        def terms(weights: Floats, one: int, others: Indices) -> Floats:
+            return np.array([matching.terms(weights, blocks[one], blocks[other]) for other in others])
+
+        return learn_weights(terms, self.labels[cases], self.patients[cases], prior, stiffness, twins=twins)
 
     def unrelated_distance(self, weights: Floats, cases: Indices) -> float:
         """Just beyond the pairs that differ in only one of side, site and nodes, which are a quarter."""
