@@ -41,7 +41,7 @@ _OF_STUDY = (
 )
 _OF_SERIES = ("Modality", "SeriesNumber", "SeriesDescription", "SeriesDate", "SeriesTime")
 _OF_IMAGE = ("SOPClassUID", "InstanceNumber", "ContentDate", "ContentTime")
-_KEYS = {"STUDY": ("StudyInstanceUID", *_OF_PATIENT, *_OF_STUDY)}
+_KEYS: dict[str, tuple[str, ...]] = {"STUDY": ("StudyInstanceUID", *_OF_PATIENT, *_OF_STUDY)}
 _KEYS["SERIES"] = (*_KEYS["STUDY"], "SeriesInstanceUID", *_OF_SERIES)
 _KEYS["IMAGE"] = (*_KEYS["SERIES"], "SOPInstanceUID", *_OF_IMAGE)
 _NOT_KEYS = ("", "QueryRetrieveLevel", "SpecificCharacterSet", "TimezoneOffsetFromUTC")
@@ -115,7 +115,7 @@ class QueryRetrieve:
                 sockets.drain(event.assoc)
                 found = [(report, row) for report in page for row in self._rows(report, query)]
                 self._note(event, [report for report, _ in found], is_retrieval=False)
-                for _, row in found or [(None, None)]:
+                for row in [row for _, row in found] or [{}]:  # a page without a match heeds a cancel too
                     if event.is_cancelled:
                         yield _CANCELED, None
                         return
@@ -217,6 +217,9 @@ def _prepare_to_move(event: evt.Event, originator: str) -> None:
     association, send = event.assoc, event.assoc.send_c_store
     sockets.tune(association, _STALL_S)
     sockets.keep_answers_for_the_asker(association)
-    association.send_c_store = lambda dataset, **options: send(  # type: ignore[method-assign, assignment, misc]
-        dataset, **options | {"originator_aet": originator}
-    )
+
+    def send_for_originator(dataset: Dataset, **options: Any) -> Dataset:
+        options["originator_aet"] = originator
+        return send(dataset, **options)
+
+    association.send_c_store = send_for_originator  # type: ignore[assignment, method-assign]

@@ -86,7 +86,7 @@ def _traits(findings: Sequence[Finding], by_name: bool) -> Traits:
     """Of each finding by its name, or else of the most important one of each kind."""
     traits: dict[str, float | str] = {}
     for finding in reversed(findings):
-        own = finding.measurements if by_name else {**finding.measurements, **finding.attributes}
+        own: Traits = finding.measurements if by_name else {**finding.measurements, **finding.attributes}
         traits |= {f"{finding.name if by_name else finding.kind} {key}": value for key, value in own.items()}
     return traits | {f"{kind} count": count for kind, count in Counter(one.kind for one in findings).items()}
 

@@ -146,7 +146,7 @@ def vouched_for(node: Node, name: str, address: str) -> User | None:
 
 
 def canonical(name: str) -> str:
-    return name.strip().lower()
+    return name.replace("\0", " ").strip().lower()
 
 
 def role_name(is_administrator: bool) -> str:

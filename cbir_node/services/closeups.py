@@ -26,7 +26,7 @@ from cbir_node.imaging.volume import Volume
 from cbir_node.services import audit
 from cbir_node.services.node import Node
 from cbir_node.services.records import require_case, require_study
-from cbir_node.services.search import load_case
+from cbir_node.services.search import is_comparable, load_case
 from cbir_node.store import cases, studies
 from cbir_node.store.tables import CaseRow, StudyRow
 
@@ -55,10 +55,9 @@ def marking(node: Node, actor: audit.Actor, study_id: int) -> Marking:
 def case_voxels(node: Node, actor: audit.Actor, key: str) -> bytes:
     row = _looked_at(node, actor, key)
     analysis = node.analyses[row.analysis]
-    can_show = isinstance(analysis, Shows) and row.feature_version == analysis.feature_version
-    return _packed(
-        analysis.closeups(load_case(node, row)) if isinstance(analysis, Shows) and can_show else {}
-    )
+    if isinstance(analysis, Shows) and is_comparable(node, row):
+        return _packed(analysis.closeups(load_case(node, row)))
+    return _packed({})
 
 
 def key_image(node: Node, actor: audit.Actor, key: str, number: int) -> bytes:
@@ -123,21 +122,16 @@ def _packed(closeups: Mapping[int, Closeup]) -> bytes:
     def named(volume: Volume) -> str:
         return names.setdefault(volume, str(len(names)))
 
-    def layer(one: Layer | None) -> dict[str, Any] | None:
-        return one and {
-            "name": one.name,
-            "volume": named(one.volume),
-            "unit": one.unit,
-            "windows": one.windows,
-        }
+    def layer(one: Layer) -> dict[str, Any]:
+        return {"name": one.name, "volume": named(one.volume), "unit": one.unit, "windows": one.windows}
 
     described = {
         index: {
             "center": one.center_mm,
             "middle": one.middle_mm or one.center_mm,
             "width": one.width_mm,
-            "anatomy": layer(one.anatomy),
-            "uptake": layer(one.uptake),
+            "anatomy": one.anatomy and layer(one.anatomy),
+            "uptake": one.uptake and layer(one.uptake),
             "outline": one.outline and {"volume": named(one.outline[0]), "value": one.outline[1]},
         }
         for index, one in closeups.items()

@@ -116,7 +116,7 @@ def running_demo(site: Settings, stop: threading.Event) -> Iterator[Demo]:
         )
         node = Node(_demo_settings(Path(scratch), site, pacs_port))
         _ = node.database  # made here, before two threads want it
-        serving = threading.Thread(target=supervisor.serve, args=(node, stop))
+        serving = threading.Thread(target=supervisor.serve, args=(node, stop), kwargs={"schedule": False})
         pacs.start()
         serving.start()
         try:

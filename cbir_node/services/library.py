@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cbir_node.dicom.query_retrieve import Query, Report
-from cbir_node.services import audit
+from cbir_node.services.audit import Actor, saw
 from cbir_node.services.node import Node
 from cbir_node.store import outbox, reports
 
@@ -42,4 +42,4 @@ class ReportLibrary:
 
     def note(self, ae_title: str, address: str, study_ids: Sequence[int], *, is_retrieval: bool) -> None:
         action = "retrieved the report" if is_retrieval else "found the report"
-        audit.saw(self._node, audit.Actor(f"DICOM {ae_title}", address), {action: study_ids})
+        saw(self._node, Actor(f"DICOM {ae_title}", address), {action: study_ids})

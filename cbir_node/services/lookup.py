@@ -27,19 +27,16 @@ def candidates(node: Node, actor: audit.Actor, keys: Keys) -> Sequence[StudyRow]
     return found
 
 
-def finding_of(node: Node, study: StudyRow, keys: Keys) -> int | None:
-    """The finding that a case key stands for, or else the one that a reader has just marked."""
+def finding_of(node: Node, study: StudyRow, keys: Keys) -> tuple[int | None, bool]:
+    """The finding that a case key stands for, or else the one last marked. And whether the key's is gone."""
     with node.database.reading() as session:
-        rows = cases.standing_for(session, study.id)
-        corrections = remarks.corrections(session, study.id)
-    named = [row for row in rows if row.key == as_key(keys.key or keys.q or "")]
-    marked = [
-        row
-        for last in corrections[-1:]
-        if last.kind == Correction.MARK
-        for row in cases.at(rows, last.center_mm)
-    ]
-    return next((row.anchor for row in (*named, *marked)), None)
+        rows = cases.involving(session, study.id)
+        last = remarks.corrections(session, study.id)[-1:]
+    if named := next((row for row in rows if row.key == as_key(keys.key or keys.q or "")), None):
+        return named.anchor if named.is_current else None, not named.is_current
+    current = [row for row in rows if row.is_current]
+    marked = (row for one in last if one.kind == Correction.MARK for row in cases.at(current, one.center_mm))
+    return next((row.anchor for row in marked), None), False
 
 
 def todays_records(

@@ -19,6 +19,10 @@ from cbir_node.store.cases import Shelf
 from cbir_node.store.database import Session
 from cbir_node.store.tables import CaseRow
 
+_SAMPLE = 2000
+_GOLDEN = 2_654_435_761
+"""Scatters consecutive ids evenly over 32 bits."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Match:
@@ -66,7 +70,9 @@ def search(node: Node, query: CaseRow, count: int | None = None, filters: Filter
         own = _embedded(session, view, query)
         listed = set(query.study.aliases)
         similarity = scores(node, view, own.blocks)
-        for row, score in _ranked(session, view, similarity if passes is None else similarity * passes):
+        for row, score in _ranked(
+            session, view, similarity if passes is None else similarity * passes, count + 2
+        ):
             if listed.isdisjoint(row.study.aliases):
                 listed |= row.study.aliases
                 explanation = view.analysis.explain(view.model, own, _embedded(session, view, row))
@@ -104,7 +110,7 @@ def appraise(node: Node, query: CaseRow, case: Case) -> Appraisal | None:
     view = node.index.view(Shelf.of(query))
     with node.database.reading() as session:
         own = cases.of_patient(session, query.study)
-    return analysis.appraise(view.model, case, view.gallery.subset(~np.isin(view.ids, own)))
+    return analysis.appraise(view.model, case, view.gallery.subset(_sample(view, ~np.isin(view.ids, own))))
 
 
 def load_case(node: Node, row: CaseRow) -> Case:
@@ -114,12 +120,25 @@ def load_case(node: Node, row: CaseRow) -> Case:
     return Case(row.group, cases.findings_of(row), descriptors, row.anchor, key_images, working_set)
 
 
+def _sample(view: View, is_eligible: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Enough cases with each block, so that a rare modality stays. The same ones as the index grows."""
+    lots, is_drawn = view.ids * _GOLDEN % 2**32, np.zeros(len(view.ids), np.bool_)
+    for rows in view.gallery.blocks.values():
+        owners = np.flatnonzero(is_eligible & (np.diff(rows.starts) > 0))
+        if len(owners) > _SAMPLE:
+            owners = owners[np.argpartition(lots[owners], _SAMPLE)[:_SAMPLE]]
+        is_drawn[owners] = True
+    return is_drawn
+
+
 def _embedded(session: Session, view: View, row: CaseRow) -> Embedded:
     stored = cases.stored_embedding(session, row.id, view.model.version)
     return Embedded(cases.findings_of(row), embedding(session, view.analysis, view.model, row.id, stored))
 
 
-def _ranked(session: Session, view: View, scores: NDArray[np.float32]) -> Iterator[tuple[CaseRow, float]]:
+def _ranked(
+    session: Session, view: View, scores: NDArray[np.float32], at_once: int
+) -> Iterator[tuple[CaseRow, float]]:
     """Best first, and the older of equals first. Only as many are sorted and fetched as are asked for."""
     done, wanted = 0, 16
     while done < len(scores):
@@ -127,8 +146,8 @@ def _ranked(session: Session, view: View, scores: NDArray[np.float32]) -> Iterat
         floor = np.partition(scores, len(scores) - wanted)[len(scores) - wanted]
         best = np.flatnonzero((scores >= floor) & (scores > 0))
         best = best[np.lexsort((view.ids[best], -scores[best]))]
-        for start in range(done, len(best), 64):
-            page = best[start : start + 64]
+        for start in range(done, len(best), at_once):
+            page = best[start : start + at_once]
             rows = cases.searchable_by_ids(session, view.ids[page].tolist())
             yield from (
                 (rows[view.ids[place]], float(scores[place])) for place in page if view.ids[place] in rows

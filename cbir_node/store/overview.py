@@ -16,12 +16,14 @@ def study_page(
     session: Session, states: Collection[str], skip: int, most: int, *, only_sent: bool = False
 ) -> Sequence[StudyRow]:
     """The last changed first."""
-    query = select(StudyRow).order_by(StudyRow.changed_at.desc(), StudyRow.id.desc())
+    order = StudyRow.changed_at.desc(), StudyRow.id.desc()
+    query = select(StudyRow.id).order_by(*order)  # ids are sorted within an index, and whole rows are not
     if states:
         query = query.where(StudyRow.state.in_(states))
     if only_sent:
         query = query.where(StudyRow.source == Source.SENT)
-    return session.scalars(query.offset(skip).limit(most)).all()
+    is_on_page = StudyRow.id.in_(query.offset(skip).limit(most).correlate(None))
+    return session.scalars(select(StudyRow).where(is_on_page).order_by(*order)).all()
 
 
 def demographics(

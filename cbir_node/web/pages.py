@@ -1,7 +1,7 @@
 """The pages, all behind the login."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
@@ -39,7 +39,7 @@ def look_up(
     # Nothing is shown until all that was fetched is here: the first to come may be another patient's.
     pending, problems = fetching.progress(node, query.awaiting)
     found = [] if pending else lookup.candidates(node, user, keys)
-    shared = {"query": query, "keys": keys, "problems": problems}
+    shared: dict[str, Any] = {"query": query, "keys": keys, "problems": problems}
     if not found:
         return render(request, "unknown.html", pending=pending, **shared)
     if len(found) > 1:
@@ -47,7 +47,8 @@ def look_up(
             request, "candidates.html", studies=found, is_one_patient=is_one_patient(found), **shared
         )
     count = query.count or node.settings.reports.similar_cases
-    chosen = lookup.finding_of(node, found[0], keys) if query.finding is None else query.finding
+    meant, shared["is_withdrawn"] = lookup.finding_of(node, found[0], keys)
+    chosen = meant if query.finding is None else query.finding
     made = comparison.compare(node, user, found[0], chosen, count, query.filters)
     return render(request, "lookup.html", made=made, study=made.study, count=count, **shared)
 

@@ -35,7 +35,7 @@ def _person(name: str) -> str:
     """`Doe^Jane^Q` is Doe, Jane Q. Other scripts follow."""
     scripts = (script.partition("^") for script in name.split("="))
     parts = ((family, " ".join(rest.replace("^", " ").split())) for family, _, rest in scripts)
-    return " = ".join(filter(None, (", ".join(filter(None, pair)) for pair in parts))) or "(no name)"
+    return "=".join(filter(None, (", ".join(filter(None, pair)) for pair in parts))) or "(no name)"
 
 
 def _viewer_url(study: StudyRow, template: str) -> str:

@@ -14,6 +14,7 @@ from cbir_node.dicom.instances import encoded
 from cbir_node.dicom.listener import Listener
 from cbir_node.dicom.reception import Filing
 from cbir_node.services import intake, work
+from cbir_node.services.library import ReportLibrary
 from cbir_node.services.node import Node
 from cbir_node.services.receive import SpoolInbox
 from cbir_node.services.records import status_records
@@ -95,9 +96,9 @@ class Site:
 @contextmanager
 def listening(site):
     """The listener in this process. What it took is catalogued when it stops."""
-    listener = Listener(
-        site.node.settings.listener, site.node.settings.peers.values(), lambda: SpoolInbox(site.node.spool)
-    )
+    node = site.node
+    peers, library = node.settings.peers.values(), ReportLibrary(node)
+    listener = Listener(node.settings.listener, peers, lambda: SpoolInbox(node.spool), library)
     listener.start()
     try:
         yield

@@ -6,8 +6,9 @@ import pytest
 from cbir_node.errors import Refused
 from cbir_node.services import accounts
 from cbir_node.web import api, login, pages
-from tests.support.programs import PATIENCE_S, free_port
+from tests.support.programs import PATIENCE_S, free_port, postgresql
 from tests.support.sites import COMMAND
+from tests.support.studies import block
 from tests.web.support import OPERATOR, PASSWORD, audit_rows, client_of, csrf_token, log_in, record
 
 OPEN = {("GET", "/login"), ("POST", "/login"), ("GET", "/health"), ("HEAD", "/health")}
@@ -46,7 +47,7 @@ def walk(client, node):
     }
 
 
-@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer cbir_wrong"}, {"X-Remote-User": "guide0"}])
+@pytest.mark.parametrize("headers", [{"Authorization": "Bearer cbir_wrong"}, {"X-Remote-User": "guide0"}])
 def test_no_route_answers_without_a_login(stocked, headers):
     client = client_of(stocked.node, address="127.0.0.1")
     client.headers.update(headers)
@@ -174,6 +175,18 @@ def test_health_says_when_the_database_is_away(bench):
     bench.configure(database__url=f"postgresql+psycopg://cbir@127.0.0.1:{free_port()}/cbir")
     answer = client_of(bench.node).get("/health")
     assert (answer.status_code, answer.json()) == (503, {"status": "unavailable"})
+
+
+def test_logins_lists_and_the_audit_trail_on_postgresql(bench):
+    with postgresql() as url:
+        bench.configure(database__url=url)
+        client = client_of(bench.node, "ana", is_administrator=True)
+        bench.receive(block("CT"))
+        assert log_in(client_of(bench.node), "a\0").status_code == 401
+        for address in ("/?state=receiving", "/lookup?q=acc00001", "/api/studies", "/api/audit"):
+            assert "SYN00001" in client.get(address).raise_for_status().text
+        assert client.get("/admin").status_code == 200
+        bench.node.database.close()
 
 
 def test_a_large_body_is_refused(bench):

@@ -2,44 +2,23 @@
 
 import io
 import re
-from contextlib import contextmanager
 from datetime import date
 
 import pydicom
 import pytest
 
 from cbir_node.dicom.instances import encoded
-from cbir_node.dicom.listener import Listener
 from cbir_node.dicom.synthesis import SyntheticStudy
 from cbir_node.patients import Patient
-from cbir_node.services.library import ReportLibrary
-from cbir_node.services.node import Node
-from cbir_node.services.receive import SpoolInbox
-from cbir_node.settings import Database
 from cbir_node.store import outbox
 from cbir_node.store.tables import ReportObjectRow, ReportRow, State, StudyRow
 from tests.support.programs import assert_valid, free_port, run, storescp
-from tests.support.sites import Bench
+from tests.support.sites import Bench, listening
 from tests.support.studies import block, pet_ct, write
 from tests.web.support import audit_rows
 
 REAL = SyntheticStudy(Patient("P1", "", "Müller^Jürgen", "19500101", "M"), "A100", date(2024, 3, 5))
 COPIES = 300
-
-
-@contextmanager
-def listening(node):
-    listener = Listener(
-        node.settings.listener,
-        node.settings.peers.values(),
-        lambda: SpoolInbox(node.spool),
-        ReportLibrary(node),
-    )
-    listener.start()
-    try:
-        yield
-    finally:
-        listener.stop()
 
 
 def file_copy(session, sr, number):
@@ -83,7 +62,7 @@ def bench(tmp_path_factory):
     with bench.node.database.writing() as session:
         for number in range(COPIES):
             file_copy(session, sr, number)
-    with listening(bench.node):
+    with listening(bench):
         yield bench
 
 
@@ -215,8 +194,9 @@ def test_only_a_configured_peer_at_its_own_address_is_answered(bench, program, c
 
 
 def test_the_listener_receives_while_the_database_is_away(site, tmp_path):
-    away = Database(url=f"postgresql+psycopg://cbir@127.0.0.1:{free_port()}/cbir")
-    with listening(Node(site.node.settings.model_copy(update={"database": away}))):
+    site.configure(database__url=f"postgresql+psycopg://cbir@127.0.0.1:{free_port()}/cbir")
+    with listening(site):
         assert "OutOfResources" in ask(site, "findscu", "-v", check=False, AccessionNumber="A100")
         site.storescu(write(tmp_path / "images", block("CT")), options=["-aet", "PACS"])
-    assert len(site.node.spool.announced()) == 1
+        site.configure(database__url=None)
+    assert site.record(SyntheticStudy.numbered(1).uid)["series"][0]["instances"] == 12

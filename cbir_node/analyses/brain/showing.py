@@ -17,8 +17,8 @@ def closeups(case: Case, template: Template) -> dict[int, Closeup]:
     if case.group != template.group:  # of an earlier atlas
         return {}
     brain = turned_upright(MappedBrain.of(case.working_set), template)
-    t1 = brain.t1 and Layer("T1", brain.t1.image, "of white matter", _T1_WINDOWS)
-    pet = brain.pet and Layer("PET", brain.pet.image, "of the mean", _PET_WINDOWS)
+    t1 = Layer("T1", brain.t1.image, "of white matter", _T1_WINDOWS) if brain.t1 else None
+    pet = Layer("PET", brain.pet.image, "of the mean", _PET_WINDOWS) if brain.pet else None
     voxels = np.argwhere(brain.atlas.values)
     numbers, points_mm = brain.atlas.values[tuple(voxels.T)], brain.atlas.grid.to_patient(voxels)
     middle_mm = tuple((points_mm.min(axis=0) + points_mm.max(axis=0)) / 2)

@@ -6,6 +6,8 @@ import * as marking from "./marking.js";
 const $ = (selector) => document.querySelector(selector);
 let shown = $("main").outerHTML;
 let latest = 0;
+let underWay = 0;
+let usesPointer = false;
 let refreshTimer, toastTimer;
 
 function toast(message) {
@@ -61,7 +63,10 @@ function withParameters(pairs) {
 }
 
 function attempt(promise) {
-  promise.catch((error) => toast(error instanceof TypeError ? "The node does not answer." : error.message));
+  underWay++;
+  promise
+    .catch((error) => toast(error instanceof TypeError ? "The node does not answer." : error.message))
+    .finally(() => underWay--);
 }
 
 function scheduleRefresh() {
@@ -69,7 +74,7 @@ function scheduleRefresh() {
   const seconds = Number($("main").dataset.refresh);
   if (!seconds) return;
   refreshTimer = setTimeout(async () => {
-    const isInUse = document.activeElement?.matches("main :is(input, select)") || !getSelection().isCollapsed;
+    const isInUse = underWay || document.activeElement?.matches("main input[name]") || !getSelection().isCollapsed;
     // After a restart of the node, the next try succeeds.
     if (!isInUse && !document.hidden) await swap(location.href, { "X-Refresh": "1" }).catch(() => {});
     scheduleRefresh();
@@ -98,9 +103,15 @@ document.addEventListener("change", ({ target }) => {
 
 document.addEventListener("submit", (event) => event.target.matches(".filters") && event.preventDefault());
 
+document.addEventListener("pointerdown", () => (usesPointer = true));
+
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target.matches("input:not([type=range]), select");
-  if (event.key === "Escape") event.target.blur();
+  if (event.key === "Tab") usesPointer = false;
+  // A menu keeps the focus after a click, and the arrow that is meant to scroll must not change a label.
+  const isLeftOver = usesPointer && event.target.matches("select");
+  if (isLeftOver || event.key === "Escape") event.target.blur();
+  if (isLeftOver && !event.ctrlKey && !event.metaKey) event.preventDefault();
+  const isTyping = !isLeftOver && event.target.matches("input:not([type=range]), select");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.matches("[type=range]") && /^Arrow(Left|Right)$/.test(event.key) && !event.shiftKey) return;
   const own = $(".comparison") ? comparison.keys : $(".marking") ? marking.keys : {};

@@ -1,0 +1,1 @@
+"""How fast the lookup page and the API answer on a large index."""

@@ -1,0 +1,132 @@
+"""A large index in seconds: a few synthetic studies are analyzed, and their cases copied with noise."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import func, insert, select
+
+from cbir_node.cases import Blocks
+from cbir_node.dicom.synthesis import SyntheticStudy, write_study
+from cbir_node.phantoms.demo_cohort import DemoStudy
+from cbir_node.services.indexing import index_study
+from cbir_node.services.node import Node
+from cbir_node.store import cases
+from cbir_node.store.keys import as_key
+from cbir_node.store.tables import CaseRow, EmbeddingRow, StudyRow
+
+DESCRIBED = 300
+"""So many copies have descriptors and their true embedding. The rest are only searched among."""
+_BATCH = 5000
+
+
+def index_synthetic(node: Node, made: Sequence[DemoStudy]) -> None:
+    for number, one in enumerate(made, 1):
+        with tempfile.TemporaryDirectory() as folder:
+            write_study(Path(folder), SyntheticStudy.numbered(number), one.draw())
+            record = index_study(node, sorted(path for path in Path(folder).rglob("*") if path.is_file()))
+        assert record["findings"], record["reason"]
+
+
+def add_copies(node: Node, name: str, count: int) -> list[str]:
+    """Each is a patient of its own, with a random sex, age, day and label. Returns their accessions."""
+    analysis, model, rng = node.analyses[name], node.index.model(name), np.random.default_rng(0)
+    with node.database.reading() as session:
+        originals = list(cases.searchable(session, name, analysis.feature_version))
+        descriptors = cases.descriptors(session, [row.id for row in originals])
+        first = 1 + max(session.scalar(select(func.max(table.id))) for table in (StudyRow, CaseRow))
+    sources = [originals[n % len(originals)] for n in range(min(count, DESCRIBED))]
+    described = [_noisy(descriptors[row.id], 0.05, rng) for row in sources]
+    embedded = [analysis.embed(model, blocks) for blocks in described]
+    findings = [_noisy_findings(row.findings, rng) for row in sources]
+    labels = (*node.settings.labels.of(name)[:5], None)
+    for start in range(0, count, _BATCH):
+        with node.database.writing() as session:
+            clock, rows = cases.advance(session, "clock"), {StudyRow: [], CaseRow: [], EmbeddingRow: []}
+            for n in range(start, min(start + _BATCH, count)):
+                number, like, is_described = first + n, n % DESCRIBED, n < DESCRIBED
+                source = sources[like]
+                rows[StudyRow].append(
+                    _study(number, source.study, findings[like] if is_described else [], rng)
+                )
+                rows[CaseRow].append(
+                    {
+                        column: getattr(source, column)
+                        for column in ("analysis", "feature_version", "group", "working_set")
+                    }
+                    | {"id": number, "study_id": number, "key": as_key(f"{number:08}"), "changed": clock}
+                    | {"anchor": None if source.anchor is None else 0, "findings": findings[like]}
+                    | {"is_current": True, "label": labels[rng.integers(len(labels))]}
+                    | {"descriptors": cases.pack(described[like] if is_described else {})}
+                )
+                blocks = embedded[like] if is_described else _noisy(embedded[like], 0.05, rng)
+                rows[EmbeddingRow].append(
+                    {"case_id": number, "model_version": model.version, "blocks": cases.pack(blocks)}
+                )
+                _link(
+                    node.working_sets.path(source.study_id, source.working_set),
+                    node.working_sets.path(number, source.working_set),
+                )
+            for table, values in rows.items():
+                session.execute(insert(table.__table__), values)
+    return [_accession(first + n) for n in range(count)]
+
+
+def _accession(number: int) -> str:
+    return f"COPY{number:07}"
+
+
+def _study(number: int, source: StudyRow, findings: list, rng: np.random.Generator) -> dict:
+    day, age = (
+        date.fromordinal(date(2014, 1, 1).toordinal() + int(rng.integers(3650))),
+        int(rng.integers(35, 90)),
+    )
+    return (
+        {
+            column: getattr(source, column)
+            for column in ("description", "issuer", "state", "analysis", "series", "notes")
+        }
+        | {
+            "id": number,
+            "uid": f"2.25.{number}",
+            "accession": _accession(number),
+            "day": day,
+            "source": "crawled",
+        }
+        | {
+            "patient_id": f"C{number}",
+            "name": f"Copy^{number}",
+            "sex": "FM"[rng.integers(2)],
+            "age_years": age,
+        }
+        | {"birth_date": f"{day.year - age}{day:%m}{min(day.day, 28):02}", "findings": findings}
+        | {"is_retained": False, "changed_at": source.changed_at - number}
+    )
+
+
+def _noisy(blocks: Blocks, spread: float, rng: np.random.Generator) -> Blocks:
+    """Whole numbers are flags and indices, and stay."""
+    return {
+        name: np.where(block % 1, block * (1 + spread * rng.standard_normal(block.shape, np.float32)), block)
+        for name, block in blocks.items()
+    }
+
+
+def _noisy_findings(findings: list, rng: np.random.Generator) -> list:
+    return [
+        one
+        | {
+            "measurements": {
+                key: round(value * rng.lognormal(0, 0.3), 3) for key, value in one["measurements"].items()
+            }
+        }
+        for one in findings
+    ]
+
+
+def _link(original: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.symlink_to(os.path.relpath(original, copy.parent))
