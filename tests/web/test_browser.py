@@ -194,5 +194,5 @@ def test_nodule(page, site):
     assert int(re.search(r"(-?\d+) HU", page.locator("#point").text_content())[1]) > -150
     page.keyboard.press("Enter")
     assert sources_at_the_nodule() == ["marked"]
-    expect(page.locator(".own .chips")).to_contain_text("marked")
+    expect(page.locator(".own h4")).to_contain_text("marked")
     expect(page.locator(".match")).to_have_count(5)

@@ -123,7 +123,8 @@ function redraw() {
   frame = requestAnimationFrame(() => {
     if (!$(".comparison")) return;
     const widths = closeups().map((closeup) => closeup.width);
-    const width = Math.min(Math.max(...widths), 1.3 * widths[0]) / display.zoom;
+    // This study's own width, and a little more where a match is much larger.
+    const width = clamp(0.75 * Math.max(...widths), widths[0], 1.3 * widths[0]) / display.zoom;
     const look = { ...display, windows: windows() };
     for (const pane of panes.filter((one) => one.closeup && one.isVisible)) {
       pane.screen.draw(pane.closeup, viewOf(pane, width), look);
