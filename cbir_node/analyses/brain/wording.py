@@ -24,8 +24,8 @@ _SCAN = {"pet": "FDG PET", "mr": "MR"}
 _FEATURE = {"pet": "uptake", "mr": "gray matter volume"}
 _QUANTITY = {"pet": "uptake_z_score", "mr": "gray_matter_z_score"}
 _CAVEAT = (
-    "The indexed cases are this site's patients, not healthy controls, and are not matched for age. "
-    "About one region in twenty lies beyond a z-score of 2 by chance."
+    "The indexed cases are this site's patients, not healthy controls, and are not matched for age or "
+    "scanner. About one region in twenty lies beyond a z-score of 2 by chance."
 )
 
 
