@@ -23,6 +23,8 @@ from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.topic_space import topic_scores
 
 _SHIFT_MM = 1.5
+_FORCED = 0.25
+"""The topics' weight in the methods that overrule training, to show what topics add."""
 
 _patches = cache(read_patches)
 _raters = cache(fit_raters)
@@ -34,15 +36,17 @@ def _product(
     *,
     labels: bool = True,
     ratings: bool = True,
-    topics: str = "blended",
+    topics: str = "chosen",
 ) -> NDArray[np.float32]:
     """A query is described by all networks, and a stored case by those that never saw its patient."""
     analysis = Nodule()
     raters = _raters(tuple(stored)) if ratings else Raters([], {})
     stored = [patch if labels else replace(patch, label=None) for patch in stored]
     model = fit_model(stored, raters)
-    if topics == "none":
-        model = Model(model.arrays, {**model.manifest, "topics": {**model.manifest["topics"], "weight": 0}})
+    if topics == "forced":
+        model = Model(
+            model.arrays, {**model.manifest, "topics": {**model.manifest["topics"], "weight": _FORCED}}
+        )
     embedded = [
         analysis.embed(with_networks(model, raters.unbiased(p.patient)), p.descriptors) for p in stored
     ]
@@ -79,11 +83,10 @@ _BAGS: dict[str, Callable[[Patch], NDArray[np.float32]]] = {
 METHODS: dict[str, Callable[[Path], Rankings]] = {
     "default": _by_product,
     "shifted": partial(_by_product, shift_mm=_SHIFT_MM),
-    "no-topics": partial(_by_product, topics="none"),
+    "forced-topics": partial(_by_product, topics="forced"),
     "no-labels": partial(_by_product, labels=False),
-    "no-labels-no-topics": partial(_by_product, labels=False, topics="none"),
     "no-ratings": partial(_by_product, ratings=False),
-    "no-ratings-no-topics": partial(_by_product, ratings=False, topics="none"),
+    "no-ratings-forced-topics": partial(_by_product, ratings=False, topics="forced"),
     "no-ratings-no-labels": partial(_by_product, ratings=False, labels=False),
     "topics-alone": partial(_by_product, ratings=False, topics="alone"),
     "dinov2": _by_dinov2,

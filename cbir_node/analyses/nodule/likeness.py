@@ -16,9 +16,11 @@ from cbir_node.retrieval.outcomes import apportion, embed_outcomes, fit_outcomes
 from cbir_node.retrieval.quality import at_most, label_array
 from cbir_node.retrieval.scan import squared_distance_matrix, squared_distances, unit_spread
 from cbir_node.retrieval.topic_space import COORDINATES, embed_topics, topic_weight
-from cbir_node.retrieval.topic_training import train_topics, usable_classes
+from cbir_node.retrieval.topic_training import Candidates, train_topics, usable_classes
 
 _MOST_CASES = 20_000
+_CANDIDATES = Candidates(weight=(0.0, 0.1, 0.25, 0.5))
+"""Topics must earn their weight: unasked, they make the neighbors' ratings agree less."""
 _AXES = 24
 _APPEARANCE_SHARE = 0.7
 _DOUBT_WEIGHT = 0.4
@@ -89,6 +91,7 @@ def fit_to_cases(base: Model, examples: Sequence[Example], logits: Floats) -> Mo
         patients,
         labels,
         lambda held_out, stored: squared_distance_matrix(look[held_out], look[stored]),
+        candidates=_CANDIDATES,
     )
     model = _replaced(base, topics, "topics") if topics.arrays or "topics" not in base.manifest else base
     classes = usable_classes(label_array(labels), patients)

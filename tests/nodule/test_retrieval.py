@@ -1,0 +1,140 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.nodules import fit_model
+from benchmarks.nodules.patches import read_patches
+from benchmarks.retrieval import nodules
+from benchmarks.retrieval.comparison import paper_methods
+from benchmarks.retrieval.folds import as_examples, read_labels, search
+from benchmarks.retrieval.rankers import large_margin_loss
+from cbir_node.analyses.contract import Example
+from cbir_node.analyses.nodule.analysis import Nodule
+from cbir_node.analyses.nodule.measuring import measure
+from cbir_node.analyses.nodule.perception import RATINGS
+from cbir_node.imaging.volume import Grid, Volume
+from cbir_node.retrieval.quality import label_array, precisions
+
+
+@pytest.fixture(scope="module")
+def patches(real_data):
+    return read_patches(real_data("nodule-patches"))
+
+
+def write_set(folder, rows, arrays):
+    folder.mkdir()
+    np.savez(folder / "patches.npz", **arrays)
+    with (folder / "labels.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return folder
+
+
+def test_names_order_and_a_test_folds_labels_do_not_change_its_rankings(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit_model, "_EPOCHS", 2)
+    source = real_data("nodule-patches")
+    rows = [row | {"fold": str(int(row["fold"]) % 2)} for row in read_labels(source)[:200]]
+    with np.load(source / "patches.npz") as file:
+        arrays = {name: file[name][:200] for name in file}
+    wrong = dict.fromkeys(RATINGS, "1") | {"malignancy_class": "benign", "diameter_mm": "3"}
+    changed = [
+        row
+        | {key: row[key][::-1] for key in ("nodule_key", "patient_id")}
+        | (wrong if row["fold"] == "0" else {})
+        for row in rows[::-1]
+    ]
+    before = nodules.rank(write_set(tmp_path / "a", rows, arrays), "default")
+    after = nodules.rank(
+        write_set(tmp_path / "b", changed, {k: v[::-1] for k, v in arrays.items()}), "default"
+    )
+    same = {row["fold"]: [] for row in rows}
+    for row in rows:
+        same[row["fold"]].append(
+            before[row["nodule_key"]] == [key[::-1] for key in after[row["nodule_key"][::-1]]]
+        )
+    assert all(same["0"])
+    assert not any(same["1"])
+
+
+def test_the_networks_that_describe_a_stored_case_never_saw_its_ratings(patches, monkeypatch):
+    monkeypatch.setattr(fit_model, "_EPOCHS", 2)
+    some, patient = patches[:120], patches[0].patient
+    altered = [
+        replace(p, readings=dict.fromkeys(p.readings, 1.0)) if p.patient == patient else p for p in some
+    ]
+    first, second = fit_model.fit_raters(some), fit_model.fit_raters(altered)
+    pairs = zip(first.networks, second.networks, strict=True)
+    unchanged = [np.array_equal(a.arrays["read.weight"], b.arrays["read.weight"]) for a, b in pairs]
+    assert tuple(np.flatnonzero(unchanged)) == first.new_to[patient]
+
+
+def test_a_site_learns_its_own_categories_from_partly_labelled_cases(patches):
+    """The category is invented, so that the shipped model cannot know it: is a wall within 20 mm?"""
+    analysis = Nodule()
+    examples = [
+        replace(e, label="by a wall" if (e.descriptors["rays"][:, -1] > -300).mean() > 0.15 else "clear")
+        for e in as_examples(patches[:600])
+    ]
+    stored, queries = examples[:450], examples[450:]
+    model = analysis.fit([e if i % 4 else replace(e, label=None) for i, e in enumerate(stored)])
+    truth = label_array([e.label for e in queries]), label_array([e.label for e in stored])
+    before, after = (
+        precisions(-search(analysis, m, stored, [e.descriptors for e in queries]), *truth, 5).mean()
+        for m in (analysis.shipped_model(), model)
+    )
+    assert model.manifest["outcomes"] == ["by a wall", "clear"]
+    assert model.manifest["topics"]["method"] == "CCA-PairLDA"
+    assert after > before + 0.03
+
+
+def test_a_site_without_labels_gets_topics_and_one_with_few_cases_keeps_the_shipped_model(patches):
+    analysis = Nodule()
+    unlabelled = [replace(example, label=None) for example in as_examples(patches[:150])]
+    model = analysis.fit(unlabelled)
+    assert model.manifest["topics"]["method"] == "PairLDA"
+    assert analysis.embed(model, unlabelled[0].descriptors)["topics"].sum() == pytest.approx(1, abs=1e-4)
+    assert (
+        analysis.fit(unlabelled[:5]).version == analysis.fit([]).version == analysis.shipped_model().version
+    )
+
+
+def test_texture_mostly_agrees_with_the_radiologists(patches, real_data):
+    agreed = {"solid": [], "non-solid": []}
+    for patch, row in zip(patches, read_labels(real_data("nodule-patches")), strict=True):
+        spacing_mm = float(row["slice_thickness_mm"]), patch.pixel_mm, patch.pixel_mm
+        ct = Volume(patch.hu[None], Grid.axial((1, 71, 71), spacing_mm, (0, 0, 0)).index_to_patient_mm)
+        if row["texture_class"] in agreed and int(row["n_readers"]) >= 3:
+            texture = measure(ct, ct.with_values(patch.mask[None])).texture
+            agreed[row["texture_class"]].append(texture == row["texture_class"])
+    assert np.mean(agreed["solid"]) > 0.9
+    assert np.mean(agreed["non-solid"]) > 0.6
+
+
+@pytest.mark.parametrize("name", paper_methods("bag"))
+def test_every_method_of_the_comparison_finds_planted_classes(name, monkeypatch):
+    monkeypatch.setattr("benchmarks.retrieval.comparison.WORDS", 12)
+    monkeypatch.setattr("benchmarks.retrieval.comparison.TOPICS", 3)
+    random, labels = np.random.default_rng(0), np.array(["a", "b"] * 60)
+    bags = [{"bag": random.normal([1.5 * (label == "a"), 0], 1, (40, 2)).astype("f4")} for label in labels]
+    stored = [Example(bags[i], i, labels[i]) for i in range(100)]
+    assert (
+        precisions(-paper_methods("bag")[name](stored, bags[100:]), labels[100:], labels[:100], 5).mean()
+        > 0.9
+    )
+
+
+def test_the_large_margin_gradient_matches_finite_differences():
+    random = np.random.default_rng(0)
+    points, projection, step = random.normal(size=(20, 4)), *random.normal(size=(2, 4, 3))
+    problem = (
+        points,
+        (np.arange(20)[:, None] + [2, 4]) % 20,
+        (np.arange(20)[:, None] + np.arange(20)) % 2 == 1,
+    )
+    up, down = (large_margin_loss(projection + size * step, *problem)[0] for size in (1e-6, -1e-6))
+    assert (up - down) / 2e-6 == pytest.approx(
+        (large_margin_loss(projection, *problem)[1] * step).sum(), rel=1e-4
+    )
