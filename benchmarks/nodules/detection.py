@@ -20,13 +20,13 @@ from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.detector import Detector, shipped_detector
 from cbir_node.cases import Finding, Outcome
 
-_THRESHOLD_CHANGES = (-2.0, -1.0, 0.0, 1.0, 2.0)
+_THRESHOLD_CHANGES = (-1.0, 0.0, 1.0)
 
 
 def tally(scan: Scan, findings: Sequence[Finding]) -> Counter[str]:
     """A second finding in one nodule is false."""
     centers_mm = np.reshape([finding.center_mm for finding in findings], (-1, 3))
-    hits = np.array([nodule.holds(centers_mm) for nodule in scan.nodules]).reshape(len(scan.nodules), -1)
+    hits = np.array([nodule.holds(centers_mm) for nodule in scan.nodules])
     agreed = np.array([nodule.readers >= 3 for nodule in scan.nodules], bool)
     found, ignored = hits.any(axis=1), ~hits.any(axis=0) & scan.is_other_mark(centers_mm)
     return Counter(
