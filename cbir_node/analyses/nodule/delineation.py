@@ -57,7 +57,8 @@ def radius_of(mask: Volume) -> float:
 
 def _profiles(ct: Volume, star: Star, radii_mm: Floats) -> Floats:
     """(directions, radii), where each direction has its own radii."""
-    return cast_rays(ct, np.tile(star.center_mm, (len(radii_mm), 1)), star.directions[:, None], radii_mm)[0]
+    centers_mm = np.tile(star.center_mm, (len(radii_mm), 1))
+    return cast_rays(ct, centers_mm, star.directions[:, None], radii_mm).reshape(radii_mm.shape)
 
 
 def _with_halo(ct: Volume, star: Star, reach_mm: Floats) -> Floats:
