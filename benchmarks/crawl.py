@@ -8,7 +8,6 @@ is given apart. One study for each worker is crawled first, untimed, so that the
 
 import argparse
 import io
-import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import psutil
 import pydicom
+import xxhash
 
 from benchmarks.data import real_data
 from cbir_node.services.crawl import starting
@@ -31,7 +31,7 @@ _SOURCES = {
     "nodule": ("chest-ct", "LIDC*"),
     "brain": ("brain-mr-dicom", "."),
 }
-_COUNTS = {"thorax": 12, "nodule": 12, "brain": 10}
+_COUNTS = {"thorax": 12, "nodule": 10, "brain": 8}
 _WORKERS = 2
 _STAMP = "7" * 9
 
@@ -53,7 +53,7 @@ def _templates(folder: Path) -> list[bytes]:
         image = pydicom.dcmread(path)
         if image.Modality in ("CT", "PT", "MR"):
             for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
-                digits = re.sub(r"\D", "", pydicom.uid.generate_uid(None, [image.get(keyword)]))[-20:]
+                digits = xxhash.xxh3_64_intdigest(image.get(keyword).encode())
                 setattr(image, keyword, f"2.25.1{_STAMP}.1{digits}")
             image.PatientID, image.PatientName, image.StudyDate = _STAMP, _STAMP, "77777777"
             image.file_meta.MediaStorageSOPInstanceUID = image.SOPInstanceUID

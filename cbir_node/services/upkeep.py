@@ -6,13 +6,16 @@ import zlib
 from dataclasses import replace
 
 from cbir_node.analyses.contract import Analysis, Redescribes
+from cbir_node.cases import Case
 from cbir_node.errors import NotEligible
 from cbir_node.services.index import embed_case
 from cbir_node.services.node import Node
 from cbir_node.services.search import load_case
 from cbir_node.services.training import train
-from cbir_node.store import cases, jobs, models, renewals
+from cbir_node.store import cases, jobs, models, renewals, sightings
+from cbir_node.store.archive_tables import Step
 from cbir_node.store.jobs import Lease, Priority
+from cbir_node.store.spool import Source
 from cbir_node.store.tables import CaseRow
 
 log = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ def run_training(node: Node, lease: Lease) -> None:
 
 def queue_redescribing(node: Node) -> None:
     for analysis in node.analyses.values():
-        if isinstance(analysis, Redescribes) and _outdated(node, analysis):
+        if _outdated(node, analysis):
             with node.database.writing() as session:
                 if not jobs.find(session, REDESCRIBE, _subject(analysis.name)):
                     jobs.enqueue(session, REDESCRIBE, _subject(analysis.name), Priority.INDEXED, node.now())
@@ -68,20 +71,35 @@ def run_redescribing(node: Node, lease: Lease) -> None:
 
 
 def _redescribe(node: Node, lease: Lease, analysis: Analysis, row: CaseRow) -> None:
-    assert isinstance(analysis, Redescribes)
-    try:
-        case = load_case(node, row)
-        case = replace(case, descriptors=analysis.redescribe(case))
-    except (NotEligible, OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        log.warning(
-            "A case of study %d could not be described again (%s).", row.study_id, type(error).__name__
-        )
+    case = _described(node, analysis, row)
+    if case is None:
+        _leave_to_the_crawl(node, row)
         return
     model = node.index.model(analysis.name)
     embedding = embed_case(analysis, model, case.descriptors, case.findings)
     with node.database.writing() as session:
         jobs.held(session, lease)
         renewals.renew(session, row, analysis.feature_version, case.descriptors, {model.version: embedding})
+
+
+def _described(node: Node, analysis: Analysis, row: CaseRow) -> Case | None:
+    if not isinstance(analysis, Redescribes):
+        return None
+    try:
+        case = load_case(node, row)
+        return replace(case, descriptors=analysis.redescribe(case))
+    except (NotEligible, OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        log.warning("A case of study %d was not described again (%s).", row.study_id, type(error).__name__)
+        return None
+
+
+def _leave_to_the_crawl(node: Node, row: CaseRow) -> None:
+    """Not a study that the PACS sent, which would get a revised report long after it was read."""
+    with node.database.writing() as session:
+        sighting = sightings.by_uid(session, row.study.uid)
+        if sighting and sighting.step == Step.DONE and row.study.source != Source.SENT and not row.is_hidden:
+            sighting.reopen(node.now())
+            sighting.is_forced = True
 
 
 def _outdated(node: Node, analysis: Analysis) -> list[CaseRow]:

@@ -9,7 +9,7 @@ import pytest
 
 from cbir_node.errors import Refused
 from cbir_node.patients import Patient
-from cbir_node.services import forget, schedule, work
+from cbir_node.services import forget, schedule, upkeep, work
 from cbir_node.services.crawl.reconcile import corrected
 from cbir_node.services.crawl.requests import request_studies
 from cbir_node.services.lookup import similar_records
@@ -257,3 +257,14 @@ def test_after_an_upgrade_cases_are_described_again_from_their_working_sets(tmp_
         assert len(renewed) == 12 and np.all(cases.descriptors(session, renewed)[1]["sum"] == 100)
     schedule.tick(bench.node)
     assert not work.has_work(bench.node)  # the damaged one is not tried forever
+
+
+def test_cases_that_cannot_be_described_again_are_fetched_again_under_their_keys(crawling):
+    with crawling.archive(daily(2)).running(), crawling.running():
+        crawling.crawl(*WEEK)
+        keys = crawling.keys()
+        crawling.node.analyses["nodule"].feature_version = 2
+        upkeep.queue_redescribing(crawling.node)
+        until(lambda: crawling.status()["waiting"] == 2)
+        assert not crawling.keys() and crawling.crawl(*WEEK)["fetched"] == 2
+    assert crawling.keys() == keys and not crawling.reported()

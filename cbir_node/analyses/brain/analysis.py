@@ -77,6 +77,11 @@ class Brain:
         doubts = [note for note in outcome.notes if note not in method_notes(own)]
         return replace(outcome, findings=case.findings, cases=(case,), notes=(*method_notes(pair), *doubts))
 
+    def redescribe(self, case: Case) -> Blocks:
+        if case.group != self.reference.group:
+            raise NotEligible("The case was mapped with another atlas.")
+        return describe(MappedBrain.of(case.working_set), self.reference).descriptors
+
     def appraise(self, model: Model, case: Case, gallery: Gallery) -> Appraisal:
         return wording.appraise(case, gallery, self.reference)
 

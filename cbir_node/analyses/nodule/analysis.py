@@ -63,6 +63,11 @@ class Nodule:
     def closeups(self, case: Case) -> dict[int, Closeup]:
         return closeups(case)
 
+    def redescribe(self, case: Case) -> Blocks:
+        crop = case.working_set["ct"]
+        ct = crop.with_values(crop.values.astype(np.float32))
+        return describe(ct, on_nearest_slice(ct, np.array(case.findings[0].center_mm)))
+
     def shipped_model(self) -> Model:
         return _shipped_model()
 

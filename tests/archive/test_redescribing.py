@@ -1,0 +1,35 @@
+"""The real analyses' working sets hold enough to describe their cases again."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cbir_node.analyses.brain.analysis import Brain
+from cbir_node.analyses.nodule.analysis import Nodule
+from cbir_node.dicom.folders import read_study
+from cbir_node.dicom.synthesis import SyntheticStudy, write_study
+from cbir_node.phantoms.brain import synthetic_head
+from cbir_node.phantoms.nodule_shapes import Design
+from cbir_node.phantoms.nodule_study import nodule_study
+from cbir_node.store.working_sets import WorkingSets
+
+
+@pytest.mark.parametrize(
+    ("analysis", "volumes", "tolerance"),
+    [
+        (Brain(), lambda: {"PT": synthetic_head(1, None).pet}, 1e-6),
+        (Nodule(), lambda: {"CT": nodule_study(1, [Design(12, "juxta-pleural", "solid")]).ct}, 1),  # in HU
+    ],
+    ids=["brain", "nodule"],
+)
+def test_a_stored_working_set_gives_the_same_descriptors(tmp_path, analysis, volumes, tolerance):
+    outcome = analysis.analyze(
+        read_study(write_study(tmp_path / "in", SyntheticStudy.numbered(1), volumes()))
+    )
+    case, store = outcome.cases[0], WorkingSets(tmp_path)
+    _, working_set = store.read(1, store.write(1, case))
+    again = analysis.redescribe(replace(case, descriptors={}, working_set=working_set))
+    assert again.keys() == case.descriptors.keys()
+    for name, block in case.descriptors.items():
+        np.testing.assert_allclose(again[name], block, atol=tolerance)
