@@ -34,6 +34,7 @@ _SIDE = _Style(17, "#f0c060", bold=True)
 _SECTION = _Style(20, "#7fd0ff", bold=True, space_before=20)
 _ITEM = _Style(17, "#ffffff", bold=True, space_before=10)
 _BODY = _Style(16, "#cccccc")
+_OUTCOME = _Style(16, "#9fe0b0")
 _NOTE = _Style(14, "#999999", space_before=4)
 
 
@@ -100,7 +101,8 @@ def _lists(content: ReportContent) -> Iterator[tuple[str, _Style]]:
         elif number < _MOST_FULL_LISTS:
             for case in matches:
                 yield case.heading, _ITEM
-                yield f"{case.explanation} {case.outcome}", _BODY
+                yield case.outcome, _OUTCOME if case.label else _BODY
+                yield case.explanation, _BODY
         else:
             brief = (f"{case.heading[:-1]} ({case.label or 'no label'})" for case in matches)
             yield "Other patients' cases and labels: " + "; ".join(brief), _BODY
