@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
+# Tests run in parallel, so each gets one thread for numbers, as the node's own processes do.
+export OMP_NUM_THREADS := 1
+export OPENBLAS_NUM_THREADS := 1
+export ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS := 1
+
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.node
 	$(BIN)/cbir-node demo
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -64,7 +64,7 @@ class Planter:
         self._depth = lungs.with_values(masks.distance_mm(~lungs.values, lungs.grid.spacing_mm, 45))
         self._sites = np.argwhere(lungs.values)
         self._site_depths_mm = self._depth.values[lungs.values]
-        self._inward = np.stack(np.gradient(gaussian(lungs.values, 2))[::-1], axis=-1)
+        self._inward = np.stack(list(np.gradient(gaussian(lungs.values, 2)))[::-1], axis=-1)
 
     def plant(
         self, design: Design, *, in_clear_lung: bool = True, near_mm: Point | None = None
