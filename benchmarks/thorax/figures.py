@@ -37,28 +37,37 @@ def contact_sheets(
     queries = [index for index, entry in enumerate(entries) if entry.pattern]
     found = hits(entries, lists, 5).sum(axis=1)
     worst = sorted(queries, key=lambda index: found[index])
-    _sheet(seen, records, {query: lists[query] for query in worst[:7]}, folder / "worst.png")
-    _sheet(seen, records, {query: lists[query] for query in worst[7:14]}, folder / "next-worst.png")
-    synthetic = {q: lists[q][:3] for q in queries if not any(entries[i].real for i in [q, *lists[q][:3]])}
-    by_site = {entries[query].pattern.site: query for query in synthetic}  # type: ignore[union-attr]
-    _sheet(
-        seen, records, {query: synthetic[query] for query in by_site.values()}, folder / "thorax-matches.png"
-    )
+    _sheet(seen, records, lists, {query: lists[query] for query in worst[:7]}, folder / "worst.png")
+    _sheet(seen, records, lists, {query: lists[query] for query in worst[7:14]}, folder / "next-worst.png")
+    synthetic = {
+        query: [match for match in lists[query] if not entries[match].real][:2]
+        for query in queries[1::7]
+        if not entries[query].real
+    }
+    full = {query: matches for query, matches in synthetic.items() if len(matches) == 2}
+    _sheet(seen, records, lists, dict(list(full.items())[:4]), folder / "thorax-matches.png")
 
 
 def _sheet(
-    seen: Sequence[Observation], records: Sequence[Record], lists: Mapping[int, Sequence[int]], path: Path
+    seen: Sequence[Observation],
+    records: Sequence[Record],
+    lists: Lists,
+    shown: Mapping[int, Sequence[int]],
+    path: Path,
 ) -> None:
-    columns = 1 + max(len(matches) for matches in lists.values())
-    sheet = Image.new("RGB", (columns * _TILE, len(lists) * (_TILE + _CAPTION)))
-    for row, (query, matches) in enumerate(lists.items()):
-        scores = ["query", *(f"score {match['score']:.2f}" for match in records[query]["similar"])]
+    columns = 1 + max(len(matches) for matches in shown.values())
+    sheet = Image.new("RGB", (columns * _TILE, len(shown) * (_TILE + _CAPTION)))
+    for row, (query, matches) in enumerate(shown.items()):
+        scores = {query: "query"} | {
+            index: f"score {match['score']:.2f}"
+            for index, match in zip(lists[query], records[query]["similar"], strict=True)
+        }
         for column, index in enumerate([query, *matches]):
             each, corner = seen[index], (column * _TILE, row * (_TILE + _CAPTION))
             if each.pictures:
                 sheet.paste(Image.fromarray(each.pictures[0]).resize((_TILE, _TILE)), corner)
             is_similar = each.entry.pattern == seen[query].entry.pattern
             color = _QUERY if not column else _SIMILAR if is_similar else _NOT_SIMILAR
-            caption = f"{scores[column]}, study {each.entry.number}\n{each.entry.label or 'normal'}"
+            caption = f"{scores[index]}, study {each.entry.number}\n{each.entry.label or 'normal'}"
             ImageDraw.Draw(sheet).text((corner[0] + 4, corner[1] + _TILE + 1), caption, fill=color)
     sheet.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
