@@ -154,13 +154,18 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     usual = np.median(areas[max(apex - nearest, 0) : apex + 1])
     for z in range(apex - nearest, max(apex - farthest, 0), -1):
         ahead = max(z - round(18 / STEP_MM), 0)
-        here_mm, onward_mm = (np.nonzero(airways[level])[1] * STEP_MM for level in (z, ahead))
+        here_mm, next_mm, far_mm = (np.nonzero(airways[level])[1] * STEP_MM for level in (z, z - 1, ahead))
         if not len(here_mm):
             continue
         # Where a bronchus is blocked, or too faint in thick slices, the trachea ends or veers off instead.
         ends = areas[ahead:z].max() < 0.6 * usual
-        is_single = len(onward_mm) and np.ptp(onward_mm) < _FORK_MM
-        if np.ptp(here_mm) >= _FORK_MM or ends or (is_single and abs(onward_mm.mean() - here_mm.mean()) > 12):
+        veers = (
+            min(len(next_mm), len(far_mm)) > 0
+            and np.ptp(far_mm) < _FORK_MM
+            and abs(far_mm.mean() - here_mm.mean()) > 12
+            and abs(next_mm.mean() - here_mm.mean()) > STEP_MM / 2
+        )
+        if np.ptp(here_mm) >= _FORK_MM or ends or veers:
             return np.array([z, *np.argwhere(airways[z : z + 4]).mean(axis=0)[1:]])
     return None
 
