@@ -85,7 +85,7 @@ def fault_run(folder: Path, studies: int, seed: int, *, servers: bool) -> Counte
             faults[f"{part} killed"] = lambda part=part: _kill(node.value, part)  # type: ignore[misc]
 
         struck = _send_under_faults(site, pacs, studies, faults, random.Random(seed))
-        programs.until(lambda: _all_reported(site, studies), "every report", site.log.read_text)
+        programs.until(lambda: _all_reported(site, studies), "every report", lambda: _tail(site))
         _account(site, pacs, studies, folder)
     return struck
 
@@ -111,11 +111,15 @@ def _send_all(site: Site, pacs: Path, studies: int, sent: list[int]) -> None:
     """An instance that was acknowledged is never sent again, so losing one would show."""
     for number in range(studies):
         programs.until(
-            lambda: len(list(pacs.iterdir())) >= 2 * (len(sent) - _AHEAD), "reports", site.log.read_text
+            lambda: len(list(pacs.iterdir())) >= 2 * (len(sent) - _AHEAD), "reports", lambda: _tail(site)
         )
         files = [encoded(image) for image in reversed(pet_ct(study_of(number), number % _SCANS))]
         programs.until(lambda files=files: _send_rest(site, files), "the listener")
         sent.append(number)
+
+
+def _tail(site: Site) -> str:
+    return site.log.read_text()[-5000:]
 
 
 def _send_rest(site: Site, files: list[bytes]) -> bool:

@@ -70,7 +70,12 @@ def celery_app(settings: Settings) -> Celery:
     )
     if settings.queue.broker_url:
         app.conf.broker_url = settings.queue.broker_url.get_secret_value()
-        app.conf.broker_transport_options = {"socket_timeout": 5, "socket_connect_timeout": 2}
+        app.conf.broker_transport_options = {
+            "socket_timeout": 5,
+            "socket_connect_timeout": 2,
+            # An acknowledgement that Redis misses would cost the worker one of its slots for good.
+            "ack_emulation": False,
+        }
     else:
         folder = settings.data_dir / "broker"
         folder.mkdir(parents=True, exist_ok=True)
