@@ -21,8 +21,8 @@ _BACKGROUND_BY_HU = ([-950, -800, -300, -100, 20], [0, 0.35, 0.45, 0.4, 1])
 """Uptake relative to soft tissue in air, lung, dense lung, fat and soft tissue."""
 _LEAST_OVERLAP_MM = 80
 _MOST_ROTATION_DEGREES = 20
-_LEAST_SHARED_FIT = 0.7, 0.25
-"""Lets breathing and moved arms pass. A real chest scores 0.95 and 0.7, and 0.75 and 0 when 10 cm off."""
+_LEAST_SHARED_FIT = 0.7, 0.15
+"""Lets breathing and moved arms pass. A real chest scores 0.94 and 0.75; 10 cm off, the latter is 0.09."""
 _LEAST_REGISTERED_FIT = 0.85, 0.65
 """Stricter, because registration makes any two chests fit a little."""
 
@@ -51,11 +51,15 @@ def coregister(pet: Series, ct: Series, hu: Volume) -> Coregistered:
     `hu` is the whole loaded CT: shoulders and trunk hold the registration where the diaphragm would not.
     """
     suv = pet.load()
-    body, seen = _body(hu), _background(suv)
+    body = _body(hu)
     if pet.frame_of_reference_uid and pet.frame_of_reference_uid == ct.frame_of_reference_uid:
-        _require_fit(body, seen, _LEAST_SHARED_FIT, ", although they share a FrameOfReferenceUID")
+        # The higher ceiling keeps the chest's contrast where muscle is as cool as lung.
+        _require_fit(
+            body, _background(suv, 85), _LEAST_SHARED_FIT, ", although they share a FrameOfReferenceUID"
+        )
         return Coregistered(suv, np.eye(4), None)
 
+    seen = _background(suv, 65)
     transform = _register(body, seen)
     cause = ": their FrameOfReferenceUIDs differ, and no rigid registration aligns them"
     _require_fit(body, seen.moved(transform), _LEAST_REGISTERED_FIT, cause)
@@ -83,10 +87,10 @@ def _body(ct: Volume) -> _Body:
     return _Body(background, interior & ndimage.binary_dilation(holds_lung, iterations=3)[:, None, None])
 
 
-def _background(pet: Volume) -> Volume:
+def _background(pet: Volume, percentile: float) -> Volume:
     """The PET with everything above soft tissue cut off, so that no focus or organ pulls at the fit."""
     tissue = pet.values[pet.values > 0.15]
-    ceiling = np.percentile(tissue, 65) if tissue.size else 1.0
+    ceiling = np.percentile(tissue, percentile) if tissue.size else 1.0
     clipped = coarsened(pet.with_values(np.clip(pet.values / ceiling, 0, 1)), _VOXEL_MM / 2, outside=0)
     return smoothed(clipped, _VOXEL_MM / 2, 2)
 
