@@ -11,9 +11,10 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pydicom
 import SimpleITK as sitk
@@ -21,14 +22,20 @@ from pydicom import uid
 from threadpoolctl import threadpool_limits
 
 from benchmarks.data import real_data
-from cbir_node.dicom import folders
+from cbir_node import broker
+from cbir_node.dicom import client, folders
+from cbir_node.dicom.instances import encoded
 from cbir_node.dicom.inventory import Inventory
 from cbir_node.services import analyze, intake
 from cbir_node.services.indexing import index_study
+from cbir_node.services.records import state_counts
+from cbir_node.settings.peers import Peer
+from cbir_node.store import studies
 from cbir_node.store.spool import Source
+from cbir_node.store.tables import StudyRow
 from tests.support import programs
-from tests.support.sites import Bench, Site
-from tests.support.studies import pet_ct, write
+from tests.support.sites import COMMAND, Bench, Site, kill_tree
+from tests.support.studies import altered, block, pet_ct, write
 
 _TUNED_ORTHANC = {"MaximumPduLength": 131072, "StoreMD5ForAttachments": False, "SyncStorageArea": True}
 _STUDIES = {
@@ -225,13 +232,69 @@ def floor(folder: Path, repeats: int) -> Iterator[str]:
     yield f"Orthanc receiving the PET-CT and SimpleITK loading it, with no analysis: {spread(times)} s."
 
 
+def scaling(folder: Path, repeats: int) -> Iterator[str]:
+    """The queue is filled first, and the clock runs from the second result, when every worker is warm."""
+    yield heading("`worker` processes on Redis and PostgreSQL", "synthetic PET-CTs an hour")
+    for processes in (1, 2):
+        with (
+            programs.redis(programs.free_port()) as redis,
+            programs.postgresql() as url,
+            ExitStack() as stack,
+        ):
+            bench = Bench(folder / f"site-{processes}", queue__broker_url=redis, database__url=url)
+            bench.time = time.time()
+            for number in range(2 * processes + 3 * repeats * processes):
+                bench.receive(pet_ct(number, number % 4))
+            intake.queue_settled(bench.node)
+            for _ in range(processes):
+                worker = subprocess.Popen(
+                    [COMMAND, "--config", bench.config, "worker"], stderr=subprocess.DEVNULL
+                )
+                stack.callback(kill_tree, worker)
+                broker.ring(broker.celery_app(bench.node.settings))
+            while set(state_counts(bench.node)) != {"analyzed"}:
+                time.sleep(1)
+            ends = sorted(study.changed_at for study in all_studies(bench))[2 * processes - 1 :]
+        yield f"| {processes} | {3600 * (len(ends) - 1) / (ends[-1] - ends[0]):.0f} |"
+
+
+def all_studies(site: Site) -> list[StudyRow]:
+    with site.node.database.reading() as session:
+        return [study for page in studies.newest(session) for study in page]
+
+
+def endurance(folder: Path, _: int) -> Iterator[str]:
+    """A thousand small studies, one in fifty of them eligible, through every process of a served node."""
+    site = Site(folder / "site", listener__quiet_seconds=0)
+    yield heading("after studies", "memory of all processes, MB", "open files", "threads")
+    small, peer = block("CT", 5), Peer(port=site.port)
+    with programs.storescp(folder / "pacs", site.pacs_port), site.serving() as process:
+        for number in range(1, 1001):
+            images = altered(small, StudyInstanceUID=f"1.2.{number}") if number % 50 else pet_ct(number)
+            assert not any(client.store("PACS", peer, list(map(encoded, images))))
+            if number in (100, 500, 1000):
+                programs.until(
+                    lambda done=number: (
+                        state_counts(site.node) == {"not_eligible": done - done // 50, "reported": done // 50}
+                    )
+                )
+                family = psutil.Process(process.pid).children(recursive=True)
+                totals = np.sum(
+                    [(one.memory_info().rss / 1e6, one.num_fds(), one.num_threads()) for one in family],
+                    axis=0,
+                )
+                yield f"| {number} | " + " | ".join(f"{total:.0f}" for total in totals) + " |"
+
+
 def peak_of(process: psutil.Process) -> float:
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (receiving, loading, stages, reporting, floor)}
+    parts = {
+        part.__name__: part for part in (receiving, loading, stages, reporting, floor, scaling, endurance)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--repeats", type=int, default=5)

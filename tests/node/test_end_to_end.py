@@ -1,4 +1,4 @@
-"""The real PET-CT through a running node, between DCMTK or Orthanc on both sides."""
+"""Real studies through a running node, between DCMTK or Orthanc on both sides."""
 
 import re
 import signal
@@ -10,13 +10,16 @@ import psutil
 import pydicom
 import pytest
 
+from benchmarks.brain.studies import ixi_heads
 from cbir_node.dicom.synthesis import SyntheticStudy
+from cbir_node.imaging.icbm import read_nifti
+from cbir_node.phantoms.brain import turned
 from cbir_node.phantoms.chest_lesions import Pattern
 from cbir_node.services.indexing import index_study
 from tests.support import programs
 from tests.support.programs import assert_valid, free_port, storescp, until
 from tests.support.sites import Site
-from tests.support.studies import pet_ct, write
+from tests.support.studies import altered, images_of, pet_ct, write
 
 REAL_UID = "1.3.6.1.4.1.14519.5.2.1.7009.2403.334240657131972136850343327463"
 PRIORS = [replace(SyntheticStudy.numbered(number), day=date(2019, 3, number)) for number in range(11, 15)]
@@ -130,3 +133,34 @@ def test_a_report_outlasts_an_absent_pacs_and_a_killed_node(site, tmp_path):
         dataset.SOPInstanceUID: dataset for dataset in map(pydicom.dcmread, (tmp_path / "kept").iterdir())
     }
     assert len(received()) == 2 and all(dataset == kept[dataset.SOPInstanceUID] for dataset in received())
+
+
+def test_a_real_chest_ct_brain_mr_and_brain_pet_come_back_with_similar_cases(site, real_data, tmp_path):
+    chests, mr = real_data("chest-ct"), real_data("brain-mr-dicom") / "dicom"
+    pets = [read_nifti(path) for path in sorted(real_data("brain-pet").glob("*.nii.gz"))[:4]]
+    priors = [{"MR": head.t1} for head in ixi_heads(real_data("brain-mr-ixi"))[:4]] + [
+        {"PT": pet} for pet in pets
+    ]
+    for number, volumes in enumerate(priors, 1):
+        index_study(
+            site.node, sorted(write(tmp_path / f"prior-{number}", images_of(number, **volumes)).iterdir())
+        )
+    index_study(site.node, sorted((chests / "LIDC-IDRI-0003").rglob("*.dcm")))
+    moved = turned(pets[0].with_values(37 * pets[0].values), (15, 0, 0), (20, -30, 100))
+    pet = write(tmp_path / "pet", altered(images_of(99, PT=moved), PatientWeight=None))
+
+    records = []
+    with storescp(tmp_path / "pacs", site.pacs_port) as received, site.serving("--no-web", "--no-schedule"):
+        for folder, options in ((chests / "LIDC-IDRI-0005" / "CT", ["-xt"]), (mr, []), (pet, [])):
+            site.storescu(folder, options=options)
+            records.append(
+                site.wait_for(pydicom.dcmread(next(folder.iterdir())).StudyInstanceUID, "reported")
+            )
+    texts = {(one.StudyInstanceUID, one.Modality): assert_valid(one.filename) for one in received()}
+    assert [record["analysis"] for record in records] == ["nodule", "brain", "brain"] and len(texts) == 6
+    for record in records:
+        assert record["similar"] and all(
+            case["key"] in texts[record["study_uid"], "SR"] for case in record["similar"]
+        )
+    assert records[0]["retrieval"][0]["topics"] and len(records[1]["findings"]) == 83
+    assert records[2]["similar"][0]["study_uid"] == SyntheticStudy.numbered(5).uid
