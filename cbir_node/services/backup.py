@@ -29,11 +29,11 @@ def backup(node: Node, folder: Path) -> int:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     keyed_hash(node)  # makes the key, if nothing has needed it yet
     shutil.copy(data_dir / KEY_FILE, folder)
-    # Files are copied before and after the catalog. One that it names is then missed only if it was both
-    # made and deleted in between, and another round settles that.
+    # Files are copied before and after the catalog. A working set that it names is then missed only if it
+    # was both made and replaced in between, and another round settles that.
     for _ in range(_MOST_ROUNDS):
         _copy_files(data_dir, folder)
-        needed = _copy_catalog(node.database, folder)
+        needed = _copy_catalog(node, folder)
         _copy_files(data_dir, folder)
         if all(path.exists() and path.stat().st_size >= size for path, size in needed.items()):
             break
@@ -93,14 +93,19 @@ def _copy_from(source: Database, node: Node) -> int:
         source.close()
 
 
-def _copy_catalog(source: Database, folder: Path) -> dict[Path, int]:
+def _copy_catalog(node: Node, folder: Path) -> dict[Path, int]:
     """Returns the least size of each file that the copy names."""
     (folder / SQLITE_FILE).unlink(missing_ok=True)
     target, working_sets = Database(None, folder), WorkingSets(folder)
     try:
-        with source.reading() as old, target.writing() as new:
+        with node.database.reading() as old, target.writing() as new:
+            # A crawl deletes spool files within seconds, so writers wait while the newest are saved.
+            with node.database.writing():
+                spooled = copying.named_spool_files(old)
+                for name in spooled:
+                    _copy_file(node.spool.path(name), folder / "spool" / name)
             copying.copy_catalog(old, new)
-            needed = {folder / "spool" / name: size for name, size in copying.named_spool_files(old).items()}
+            needed = {folder / "spool" / name: size for name, size in spooled.items()}
             return needed | {working_sets.path(*named): 1 for named in copying.named_working_sets(old)}
     finally:
         target.close()
@@ -108,16 +113,17 @@ def _copy_catalog(source: Database, folder: Path) -> dict[Path, int]:
 
 def _copy_files(source: Path, target: Path) -> None:
     for path in _files(source):
-        copy = target / path.relative_to(source)
-        with suppress(FileNotFoundError):
-            before = path.stat()
-            if not copy.exists() or (copy.stat().st_size, copy.stat().st_mtime_ns) != (
-                before.st_size,
-                before.st_mtime_ns,
-            ):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copy)
-                os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))  # so a change meanwhile shows
+        _copy_file(path, target / path.relative_to(source))
+
+
+def _copy_file(path: Path, copy: Path) -> None:
+    """Unless it is there already, or has just been deleted."""
+    with suppress(FileNotFoundError):
+        before, held = path.stat(), copy.stat() if copy.exists() else None
+        if not held or (held.st_size, held.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+            os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))  # so a change meanwhile shows
 
 
 def _files(root: Path) -> list[Path]:

@@ -50,10 +50,15 @@ def test_the_night_stops_with_its_window_and_the_next_goes_on_with_the_new_studi
         assert crawling.searchable() == uids(0, 1)
         archive.hold(daily(5) + chest(9, DAY + timedelta(1)))
 
+        def let_the_listing_catch_up(*_):
+            until(lambda: crawling.status()["nights"][0]["found"])
+
+        archive.fault = let_the_listing_catch_up
         set_clock(crawling, "2024-01-17T01:00Z")
         schedule.tick(crawling.node)
         crawling.finished(2)
-    assert archive.retrievals == [identity(number).uid for number in (0, 1, 9, 2, 3, 4)]
+    orders = ((0, 1, 9, 2, 3, 4), (0, 1, 2, 9, 3, 4))  # one left over may start while the new day is listed
+    assert archive.retrievals in [[identity(number).uid for number in order] for order in orders]
     status = crawling.status()
     nights = [(night["night"], night["indexed"]) for night in status["nights"]]
     assert nights == [("2024-01-16", 4), ("2024-01-15", 2)]

@@ -22,9 +22,9 @@ def listed(labels, scores, share_of_a):
 
 
 def test_the_likelier_outcome_leads_and_doubt_brings_the_other_sooner():
-    labels, scores = list("ba" * 30), np.linspace(0.9, 0.89, 60)
+    labels, scores = list("ba" * 60), np.linspace(0.9, 0.89, 120)
     first_other = [listed(labels, scores, share).index("b") for share in (0.55, 0.75, 0.9)]
-    assert 0 < first_other[0] < 3 < first_other[1] < first_other[2] < 30
+    assert 0 < first_other[0] < 3 < first_other[1] < first_other[2] < 60
 
 
 def test_an_identical_case_stays_first_whatever_its_label():
