@@ -79,7 +79,7 @@ def celery_app(settings: Settings) -> Celery:
     else:
         folder = settings.data_dir / "broker"
         folder.mkdir(parents=True, exist_ok=True)
-        app.conf.broker_url, app.conf.broker_transport = "filesystem://", f"{__name__}:Transport"
+        app.conf.broker_url, app.conf.broker_transport = "filesystem://localhost", f"{__name__}:Transport"
         app.conf.broker_transport_options = {
             "data_folder_in": str(folder),
             "data_folder_out": str(folder),
