@@ -300,6 +300,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    sitk.ProcessObject.GlobalWarningDisplayOff()
     for name in options.parts or parts:
         with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
             for line in parts[name](Path(scratch), options.repeats):
