@@ -8,8 +8,8 @@ from typing import BinaryIO, cast
 
 from pydicom import Dataset, uid
 from pydicom.filereader import read_partial
-from pydicom.tag import BaseTag
 
+from cbir_node.dicom.headers import UNDEFINED_LENGTH, find_elements
 from cbir_node.dicom.tags import Tags
 from cbir_node.errors import Refused
 from cbir_node.extents import Extent
@@ -33,8 +33,9 @@ PREAMBLE = bytes(128) + b"DICM"
 MANUFACTURER = "cbir-node"
 """Marks the node's own output, so that it is known when a PACS sends it back."""
 
-_PIXEL_DATA = 0x7FE00010
-_UNDEFINED_LENGTH = 0xFFFFFFFF
+_LAST_META_TAG, _PIXEL_DATA = 0x0002FFFF, 0x7FE00010
+_FOREIGN_SYNTAXES = (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
+"""Only folders hold these. Their headers are read so that the refusal can name the study."""
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 
@@ -45,15 +46,11 @@ class NotDicom(Refused):
 @dataclass(frozen=True, eq=False)
 class Instance:
     extent: Extent
-    header: Dataset
+    tags: Tags
     """Everything before the pixel data."""
     syntax: uid.UID
     pixels: Extent | None
-    """The value of PixelData. None where it is absent or cut short, or the whole object is deflated."""
-
-    @cached_property
-    def tags(self) -> Tags:
-        return Tags((self.header,))
+    """The value of PixelData. None where it is absent or cut short, or the syntax is a foreign one."""
 
     @cached_property
     def uid(self) -> str:
@@ -86,7 +83,7 @@ class Instance:
 
     @property
     def is_cut_short(self) -> bool:
-        lacks_pixels = self.pixels is None and self.syntax != uid.DeflatedExplicitVRLittleEndian
+        lacks_pixels = self.pixels is None and self.syntax not in _FOREIGN_SYNTAXES
         return lacks_pixels and self.sop_class in IMAGE_CLASSES
 
 
@@ -112,41 +109,41 @@ def read_instance(extent: Extent, *, only_to_file: bool = False) -> Instance:
         raise NotDicom("it is empty")
     with extent.open() as file:
         start = file.tell()
-        starts_like_a_dataset = file[start : start + 2] in (b"\x02\0", b"\x08\0")
-        if file[start + 128 : start + 132] != b"DICM" and not starts_like_a_dataset:
+        has_preamble = file[start + 128 : start + 132] == b"DICM"
+        if not has_preamble and file[start : start + 2] not in (b"\x02\0", b"\x08\0"):
             raise NotDicom("it is not DICOM")
+        last_tag = LAST_FILING_TAG if only_to_file else _PIXEL_DATA - 1
         try:
-            instance = _parse(file, extent, LAST_FILING_TAG if only_to_file else _PIXEL_DATA)
-            identifiers = instance.uid, instance.series_uid, instance.study_uid
-            media_class = instance.header.file_meta.get("MediaStorageSOPClassUID")
+            instance, meta = _parse(file, extent, start + len(PREAMBLE) * has_preamble, last_tag)
         except Exception as error:  # pydicom has no one type for bytes that it cannot parse
             raise Refused("its header is cut short or damaged") from error
-    if media_class == uid.MediaStorageDirectoryStorage:
+    if meta.text("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
         raise NotDicom("it is a DICOMDIR")
+    identifiers = instance.uid, instance.series_uid, instance.study_uid
     for keyword, value in zip(("SOP", "Series", "Study"), identifiers, strict=True):
         if not value:
             raise Refused(f"it has no {keyword}InstanceUID, so it is cut short or damaged")
     return instance
 
 
-def _parse(file: mmap.mmap, extent: Extent, last_tag: int) -> Instance:
+def _parse(file: mmap.mmap, extent: Extent, first: int, last_tag: int) -> tuple[Instance, Tags]:
+    """With its file meta information."""
     start = file.tell()
-    found: list[tuple[int, int]] = []
-
-    def at_pixels(tag: BaseTag, _vr: str | None, length: int) -> bool:
-        if int(tag) == _PIXEL_DATA:
-            found.append((file.tell(), length))
-        return bool(found) or int(tag) > last_tag
-
-    parsed = read_partial(cast(BinaryIO, file), at_pixels, force=True)
-    parsed.buffer = None  # the file is about to close
-    is_implicit, _ = parsed.original_encoding
-    syntax = parsed.file_meta.get("TransferSyntaxUID") or RAW_SYNTAXES[bool(is_implicit)]
+    heading, _ = find_elements(file, first, _LAST_META_TAG)
+    meta = Tags((heading,))
+    stated = meta.text("TransferSyntaxUID")
+    if stated in _FOREIGN_SYNTAXES:
+        parsed = read_partial(cast(BinaryIO, file), lambda tag, *_: int(tag) > last_tag, force=True)
+        parsed.buffer = None  # the file is about to close
+        return Instance(extent, Tags((parsed,)), uid.UID(stated), None), meta
+    header, stop = find_elements(file, first + len(heading.content), last_tag)
     pixels = None
-    if found and syntax != uid.DeflatedExplicitVRLittleEndian:
-        position, length = found[-1]
-        if length == _UNDEFINED_LENGTH:
+    if stop and stop.tag == _PIXEL_DATA:
+        position, length = stop.value_start, stop.length
+        if length == UNDEFINED_LENGTH:
             length = file.rfind(_END_OF_FRAGMENTS, position) - position
         if 0 < length <= len(file) - position:
             pixels = Extent(extent.path, extent.offset + position - start, length)
-    return Instance(extent, parsed, uid.UID(syntax), pixels)
+    return Instance(
+        extent, Tags((header,)), uid.UID(stated or RAW_SYNTAXES[header.is_implicit]), pixels
+    ), meta

@@ -1,5 +1,6 @@
 """Stored pixel values, from every transfer syntax that the node accepts."""
 
+import math
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -59,7 +60,7 @@ def stored_values(instance: Instance) -> NDArray[np.integer[Any]]:
     bits = int(tags.number("BitsStored") or allocated)
     content = instance.pixels.read()
     if instance.syntax in RAW_SYNTAXES:
-        return _from_low_bits(np.frombuffer(content, dtype, int(np.prod(shape))).reshape(shape), bits)
+        return _from_low_bits(np.frombuffer(content, dtype, math.prod(shape)).reshape(shape), bits)
     try:
         frames = islice(generate_frames(content, number_of_frames=shape[0]), shape[0])
         return np.stack([_decode(frame, instance.syntax, dtype, bits) for frame in frames]).reshape(shape)

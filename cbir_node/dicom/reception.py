@@ -1,6 +1,5 @@
 """One C-STORE, from its first bytes to its inbox. No more of it is read than is needed to file it."""
 
-import io
 import logging
 import struct
 from collections.abc import Iterable, Iterator
@@ -8,20 +7,17 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Protocol
 
-from pydicom import Dataset, uid
-from pydicom.filereader import read_dataset
-from pydicom.tag import BaseTag, Tag
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
+from cbir_node.dicom.headers import Damaged, find_elements
 from cbir_node.dicom.instances import LAST_FILING_TAG, MANUFACTURER, PREAMBLE
-from cbir_node.dicom.tags import Tags
+from cbir_node.dicom.tags import NO_TAGS, Tags
 from cbir_node.dicom.wire import StoreRequest
 
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _UIDS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
-_FILING_TAGS: list[BaseTag | int] = [Tag(keyword) for keyword in (*_UIDS, "Manufacturer")]
 _MOST_LEAD_BYTES = 16 << 20
 """Before the UIDs. Long lists of references can come first."""
 
@@ -73,30 +69,20 @@ def _lead(request: StoreRequest) -> tuple[bytes, Tags]:
     for piece in request.pieces:
         lead += piece
         if len(lead) >= enough:
-            tags, is_past = _filing_tags(content := bytes(lead), request.syntax)
+            tags, is_past = _filing_tags(content := bytes(lead))
             if is_past or len(lead) > _MOST_LEAD_BYTES:
-                return content, tags if is_past else Tags((Dataset(),))
+                return content, tags if is_past else NO_TAGS
             enough = 2 * len(lead)
-    return bytes(lead), _filing_tags(bytes(lead), request.syntax)[0]
+    return bytes(lead), _filing_tags(bytes(lead))[0]
 
 
-def _filing_tags(content: bytes, syntax: str) -> tuple[Tags, bool]:
-    """Also whether the content reaches past them, so that the last one is whole."""
-    is_past = False
-
-    def stop(tag: BaseTag, _vr: str | None, _length: int) -> bool:
-        nonlocal is_past
-        is_past = int(tag) > LAST_FILING_TAG
-        return is_past
-
-    is_implicit = syntax == uid.ImplicitVRLittleEndian
+def _filing_tags(content: bytes) -> tuple[Tags, bool]:
+    """Also whether the content reaches past them."""
     try:
-        header = read_dataset(
-            io.BytesIO(content), is_implicit, True, stop_when=stop, specific_tags=_FILING_TAGS
-        )
-    except Exception:  # noqa: BLE001 - pydicom has no one type for bytes that it cannot parse
-        return Tags((Dataset(),)), False
-    return Tags((header,)), is_past
+        header, stop = find_elements(content, 0, LAST_FILING_TAG)
+    except Damaged:
+        return NO_TAGS, False
+    return Tags((header,)), stop is not None
 
 
 def _file_heading(request: StoreRequest) -> bytes:

@@ -1,5 +1,6 @@
 """The slices of one series, checked and put in order by their positions alone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ def stack_of(instances: Sequence[Instance]) -> Stack:
     if len(modalities) > 1:
         raise NotEligible(f"The series mixes {' and '.join(sorted(modalities))} images.")
     (modality,) = modalities
-    _check_size(sum(int(np.prod(stored_shape(image))) for image in images))
+    _check_size(sum(math.prod(stored_shape(image)) for image in images))
     images.sort(key=lambda image: image.uid)
     frames = _main_direction([frame for image in images for frame in frames_of(image)])
     frames, remark = _one_acquisition(frames, modality)
@@ -60,7 +61,7 @@ def stack_of(instances: Sequence[Instance]) -> Stack:
             f"{high:.1f} mm, where the step is {usual_mm:.3g} mm. Send the whole series."
         )
     slices = Slices.of(np.array([frame.position_mm for frame in frames]), frames[0].steps_mm, frames[0].shape)
-    _check_size(int(np.prod(slices.grid.shape)))
+    _check_size(math.prod(slices.grid.shape))
     if len(frames) < (stated := frames[0].tags.number("NumberOfSlices") or 0) and modality == "PT":
         remark = f"The PET has only {len(frames)} of the {stated:g} slices that its header states."
     return Stack(modality, tuple(frames), slices, remark)

@@ -12,12 +12,19 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
-from pydicom.tag import BaseTag, Tag
+from pydicom.tag import Tag
 
+from cbir_node.dicom.headers import Header
+
+Layer = Dataset | Header
 Key = str | int
 """A keyword, or the number of a private tag."""
 
-_TEXT_VRS = frozenset(("AS", "CS", "DA", "DS", "DT", "IS", "LO", "PN", "SH", "TM", "UI"))
+_TEXT_VRS = frozenset(b"AS CS DA DS DT IS LO PN SH TM UI".split())
+_UNPARSABLE = (
+    *(BytesLengthException, EOFError, LookupError, NotImplementedError, OSError, RecursionError),
+    *(AttributeError, TypeError, ValueError, struct.error),
+)
 _TIME = re.compile(r"(\d\d):?(\d\d):?(?:(\d\d)(\.\d*)?)?")
 _DATE = re.compile(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)")
 _ZONE = re.compile(r"([+-])([01]\d)([0-5]\d)$")
@@ -27,19 +34,14 @@ _ZONE = re.compile(r"([+-])([01]\d)([0-5]\d)$")
 class Tags:
     """Datasets searched in order: one for a classic image, and several for a frame of an Enhanced one."""
 
-    layers: tuple[Dataset, ...]
+    layers: tuple[Layer, ...]
 
     def texts(self, key: Key) -> tuple[str, ...]:
-        if plain := self._plain(key):
-            return tuple(part.strip() for part in plain.split("\\"))
-        element = self._element(key, sequence=False)
-        if element is None:
-            return ()
-        value = element.value
-        if isinstance(value, bytes):  # a private tag whose VR was lost in transit
-            value = value.decode("latin-1").split("\\")
-        values = value if isinstance(value, MultiValue | list) else [value]
-        return tuple(str(part).replace("\0", "").strip() for part in values)
+        tag, vr = _lookup(key)
+        for layer in self.layers:
+            if (raw := _raw(layer, tag)) and (texts := _plain(vr, *raw) or _converted(layer, tag)):
+                return texts
+        return ()
 
     def text(self, key: Key) -> str:
         return "\\".join(self.texts(key))
@@ -56,14 +58,17 @@ class Tags:
         return values[0] if len(values) == 1 else None
 
     def items(self, key: Key) -> list["Tags"]:
-        element = self._element(key, sequence=True)
-        return [Tags((item,)) for item in element.value] if element else []
+        tag, _ = _lookup(key)
+        for layer in self.layers:
+            if _raw(layer, tag) and (element := _element(layer, tag)) and element.VR == "SQ":
+                return [Tags((item,)) for item in element.value]
+        return []
 
     def item(self, *path: Key) -> "Tags":
         """The first item of a sequence, or of nested ones. It is empty where there is none."""
         tags = self
         for key in path:
-            tags = next(iter(tags.items(key)), Tags((Dataset(),)))
+            tags = next(iter(tags.items(key)), NO_TAGS)
         return tags
 
     def date(self, key: Key) -> date | None:
@@ -84,37 +89,8 @@ class Tags:
     def zone(self) -> timezone | None:
         return _parse_zone(self.text("TimezoneOffsetFromUTC"))
 
-    def _plain(self, key: Key) -> str | None:
-        """A plain ASCII value straight from its bytes, which is ten times quicker than converting it."""
-        tag, vr = _lookup(key)
-        raw = self.layers[0].get_item(tag, keep_deferred=True)
-        if not isinstance(raw, RawDataElement) or not raw.value or raw.VR not in (vr, None):
-            return None
-        if vr == "US" and raw.length == 2 and raw.is_little_endian:
-            return str(int.from_bytes(raw.value, "little"))
-        is_plain = vr in _TEXT_VRS and raw.value.isascii() and b"\x1b" not in raw.value
-        return raw.value.decode().replace("\0", "").strip() if is_plain else None
 
-    def _element(self, key: Key, *, sequence: bool) -> DataElement | None:
-        tag, _ = _lookup(key)
-        for layer in self.layers:
-            if tag in layer:
-                try:
-                    element = layer[tag]
-                except (
-                    BytesLengthException,
-                    EOFError,
-                    RecursionError,
-                    struct.error,
-                    NotImplementedError,
-                    OSError,
-                    TypeError,
-                    ValueError,
-                ):
-                    continue
-                if not element.is_empty and (element.VR == "SQ") == sequence:
-                    return element
-        return None
+NO_TAGS = Tags(())
 
 
 def dataset_of(**values: object) -> Dataset:
@@ -125,9 +101,50 @@ def dataset_of(**values: object) -> Dataset:
 
 
 @lru_cache(maxsize=1024)
-def _lookup(key: Key) -> tuple[BaseTag, str]:
+def _lookup(key: Key) -> tuple[int, bytes]:
     tag = Tag(key)
-    return tag, dictionary_VR(tag) if dictionary_has_tag(tag) else ""
+    return int(tag), dictionary_VR(tag).encode() if dictionary_has_tag(tag) else b""
+
+
+def _raw(layer: Layer, tag: int) -> tuple[bytes | None, bytes] | None:
+    """An element's stated VR and its bytes, which are empty unless they are at hand and little endian."""
+    if isinstance(layer, Header):
+        return layer.raw(tag) if tag in layer.places else None
+    element = layer.get_item(tag, keep_deferred=True)
+    if isinstance(element, RawDataElement) and element.is_little_endian:
+        return element.VR.encode() if element.VR else None, element.value or b""
+    return None if element is None else (None, b"")
+
+
+def _plain(vr: bytes, stated_vr: bytes | None, value: bytes) -> tuple[str, ...]:
+    """A plain ASCII value straight from its bytes, which is ten times quicker than converting it."""
+    if stated_vr not in (vr, None):
+        return ()
+    if vr == b"US" and len(value) == 2:
+        return (str(int.from_bytes(value, "little")),)
+    if vr not in _TEXT_VRS or not value.isascii() or b"\x1b" in value:
+        return ()
+    text = value.decode().replace("\0", "").strip()
+    return tuple(map(str.strip, text.split("\\"))) if "\\" in text else (text,) * bool(text)
+
+
+def _converted(layer: Layer, tag: int) -> tuple[str, ...]:
+    element = _element(layer, tag)
+    if element is None or element.VR == "SQ":
+        return ()
+    value = element.value
+    if isinstance(value, bytes):  # a private tag whose VR was lost in transit
+        value = value.decode("latin-1").split("\\")
+    values = value if isinstance(value, MultiValue | list) else [value]
+    return tuple(str(part).replace("\0", "").strip() for part in values)
+
+
+def _element(layer: Layer, tag: int) -> DataElement | None:
+    try:
+        element = (layer.parsed(tag) if isinstance(layer, Header) else layer)[tag]
+    except _UNPARSABLE:
+        return None
+    return None if element.is_empty else element
 
 
 def _parse_date(text: str) -> date | None:

@@ -1,0 +1,102 @@
+"""Where a header's elements lie, so that pydicom has to parse only the few that are read.
+
+A slice has hundreds of elements, and most of those that matter are the same throughout its series.
+"""
+
+import io
+import mmap
+import struct
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pydicom import Dataset
+from pydicom.filereader import read_dataset
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32
+
+UNDEFINED_LENGTH = 0xFFFFFFFF
+MOST_NESTING = 64
+"""Sequences within sequences. Scanners use fewer than ten."""
+
+_SHORT_VRS, _LONG_VRS = (
+    {vr.encode() for vr in vrs} for vrs in (EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32)
+)
+_DELIMITERS = (0xFFFEE00D, 0xFFFEE0DD)
+_CHARACTER_SET, _PIXEL_REPRESENTATION = 0x00080005, 0x00280103
+_LARGEST_SHARED_BYTES = 4096
+_heading, _long_length = struct.Struct("<HH2sH").unpack_from, struct.Struct("<I").unpack_from
+
+
+class Damaged(Exception):
+    """The elements overrun the bytes, or are nested past the limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """The first element that was not taken. Its position counts from the start of the buffer."""
+
+    tag: int
+    value_start: int
+    length: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Header:
+    content: bytes
+    is_implicit: bool
+    places: dict[int, tuple[int, int, int]]
+    """By tag: where each top-level element starts, where its value starts, and where it ends."""
+
+    def raw(self, tag: int) -> tuple[bytes | None, bytes]:
+        """The VR that an element states, and its value."""
+        start, value_start, end = self.places[tag]
+        return None if self.is_implicit else self.content[start + 4 : start + 6], self.content[
+            value_start:end
+        ]
+
+    def parsed(self, tag: int) -> Dataset:
+        """One element, with those on which its character set and its VR depend. It must not be changed."""
+        creator = tag & 0xFFFF0000 | tag >> 8 & 0xFF
+        places = filter(None, map(self.places.get, (_CHARACTER_SET, _PIXEL_REPRESENTATION, creator, tag)))
+        content = b"".join([self.content[start:end] for start, _, end in places])
+        return (_shared if len(content) <= _LARGEST_SHARED_BYTES else _parse)(content, self.is_implicit)
+
+
+def find_elements(buffer: bytes | mmap.mmap, first: int, last_tag: int) -> tuple[Header, Stop | None]:
+    """The little endian elements from a position up to a tag. Without a `Stop`, the buffer ended first."""
+    places: dict[int, tuple[int, int, int]] = {}
+    # Files state the wrong transfer syntax, and some explicit ones have implicit sequences.
+    is_implicit = buffer[first + 4 : first + 6] not in _SHORT_VRS | _LONG_VRS
+    short_vrs, long_vrs = ((), ()) if is_implicit else (_SHORT_VRS, _LONG_VRS)
+    position, size, depth, stop = first, len(buffer), 0, None
+    while position + 8 <= size:
+        group, number, vr, length = _heading(buffer, position)
+        tag, value_start = group << 16 | number, position + 8
+        if group == 0xFFFE or vr not in short_vrs:
+            value_start += 4 if group != 0xFFFE and vr in long_vrs else 0
+            if value_start > size:
+                raise Damaged
+            (length,) = _long_length(buffer, value_start - 4)
+        if not depth:
+            if tag > last_tag:
+                stop = Stop(tag, value_start, length)
+                break
+            owner, start, own_value = tag, position - first, value_start - first
+        if length == UNDEFINED_LENGTH:  # a sequence or an item, which ends at its delimiter
+            depth, length = depth + 1, 0
+            if depth > 2 * MOST_NESTING:
+                raise Damaged
+        elif depth and tag in _DELIMITERS:
+            depth, length = depth - 1, 0
+        position = value_start + length
+        if not depth:
+            places[owner] = start, own_value, position - first
+    if depth or position > size:
+        raise Damaged
+    return Header(buffer[first:position], is_implicit, places), stop
+
+
+def _parse(content: bytes, is_implicit: bool) -> Dataset:
+    return read_dataset(io.BytesIO(content), is_implicit, is_little_endian=True)
+
+
+_shared = lru_cache(maxsize=1024)(_parse)
