@@ -2,8 +2,10 @@ import os
 
 import pytest
 from hypothesis import settings
+from sqlalchemy import create_engine, text
 
 from benchmarks import data
+from tests.support.programs import postgresql
 from tests.support.sites import Bench, Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -30,6 +32,26 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"A skip fails in CI. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with postgresql() as url:
+        yield url
+
+
+@pytest.fixture(params=["SQLite", "PostgreSQL"])
+def database_url(request):
+    """Of an empty database of each kind."""
+    if request.param == "SQLite":
+        return None
+    engine = create_engine(url := request.getfixturevalue("cluster"))
+    with engine.begin() as connection:
+        others = "FROM pg_stat_activity WHERE usename = 'cbir' AND pid <> pg_backend_pid()"
+        connection.execute(text(f"SELECT pg_terminate_backend(pid) {others}"))
+        connection.execute(text("DROP SCHEMA public CASCADE; CREATE SCHEMA public"))
+    engine.dispose()
+    return url
 
 
 @pytest.fixture

@@ -1,32 +1,20 @@
 """The database is the truth and the broker is a doorbell."""
 
 import pytest
-from sqlalchemy import create_engine, text
 
 from cbir_node import broker
 from cbir_node.dicom.synthesis import SyntheticStudy
 from cbir_node.services import analyze, intake, work
 from cbir_node.services.operation import retry
 from cbir_node.services.queue import reclaim_silent
-from tests.support.programs import postgresql
 from tests.support.studies import pet_ct
 
 UID = SyntheticStudy.numbered(1).uid
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with postgresql() as url:
-        yield url
-
-
-@pytest.fixture(params=["SQLite", "PostgreSQL"])
-def queued(bench, request):
-    if request.param == "PostgreSQL":
-        url = request.getfixturevalue("cluster")
-        with create_engine(url).begin() as connection:
-            connection.execute(text("DROP SCHEMA public CASCADE; CREATE SCHEMA public"))
-        bench.configure(database__url=url)
+@pytest.fixture
+def queued(bench, database_url):
+    bench.configure(database__url=database_url)
     bench.receive(pet_ct(1))
     intake.queue_settled(bench.node)
     return bench
@@ -84,4 +72,5 @@ def test_the_embedded_broker_stays_small_and_passes_over_a_torn_message(bench):
     (folder / f"0.{broker.QUEUE}.msg").write_text('{"body": "W1t')
     with app.connection_for_read() as connection:
         messages = [connection.default_channel.basic_get(broker.QUEUE, no_ack=True) for _ in range(5)]
+    assert all(message.decode()[:2] == [[], {}] for message in messages[1:]), "a message carries no argument"
     assert [message and message.headers["task"] for message in messages] == [None, *[broker.WORK_TASK] * 4]
