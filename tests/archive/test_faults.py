@@ -3,6 +3,7 @@
 import http.server
 import logging
 import socket
+import ssl
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -19,8 +20,9 @@ from cbir_node.services.crawl import starting
 from cbir_node.services.crawl.requests import fetch_again
 from cbir_node.settings.peers import Peer
 from cbir_node.store import studies
-from tests.archive.archives import sending
+from tests.archive.archives import send, sending
 from tests.archive.holdings import DAY, SLICES, chest, identity, series
+from tests.support.certificates import self_signed
 from tests.support.programs import until
 
 THREE = [image for number in range(3) for image in chest(number, StudyTime=f"0{number}0000")]
@@ -67,6 +69,23 @@ def test_a_retrieval_that_ends_part_way_is_done_again(crawling, retrieve, fault,
         assert time.monotonic() - began < 25  # the stall would last 30 s
     assert (night["indexed"], night["failed"], archive.retrievals.count(BAD)) == (3, 0, 2)
     assert_whole_and_once(crawling)
+
+
+@pytest.mark.parametrize("sent_series", [1, 2])
+def test_a_part_that_the_pacs_sends_during_a_failing_move_without_originator_is_reported(
+    crawling, sent_series
+):
+    held = series(identity(1), number=1) + series(identity(1), number=2)
+
+    def send_and_fail(study_uid, sent):
+        if len(archive.retrievals) == 1:
+            send(crawling.port, series(identity(1), number=sent_series))
+        return "fail"
+
+    with crawling.archive(held, names_originator=False).running() as archive, crawling.running():
+        archive.fault = send_and_fail
+        crawling.crawl(DAY, DAY)
+        assert until(crawling.reported) == [BAD]
 
 
 def test_a_study_that_never_comes_whole_fails_alone_and_retry_fetches_it(crawling):
@@ -178,7 +197,7 @@ def test_a_peer_that_drips_bytes_inside_a_pdu_cannot_outlast_the_deadline(crawli
 
 
 @contextmanager
-def web_server(answer):
+def web_server(answer, tls=None):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             answer(self)
@@ -187,8 +206,10 @@ def web_server(answer):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/web"
+        yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}/web"
         server.shutdown()
 
 
@@ -211,6 +232,26 @@ def test_dicomweb_logs_in_and_names_a_wrong_login_without_quoting_the_query(logi
     assert "P1" not in str(error.value)
     with pytest.raises(Unavailable, match="cannot be reached"):
         WebArchive(Peer(retrieve="dicomweb", url=url)).find("STUDY", {}, 5)
+
+
+def test_dicomweb_trusts_only_its_authority_and_shows_its_certificate(tmp_path):
+    (key, own), (pacs_key, pacs), (_, stranger) = (self_signed(tmp_path, name) for name in "abc")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=own)
+    context.load_cert_chain(pacs, pacs_key)
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    def answer(request):
+        request.send_response(204)
+        request.end_headers()
+
+    def find(**files):
+        return WebArchive(Peer(retrieve="dicomweb", url=url, **files)).find("STUDY", {}, 5).rows
+
+    with web_server(answer, context) as url:
+        assert find(tls_ca=pacs, tls_certificate=own, tls_private_key=key) == []
+        for files in ({}, {"tls_ca": stranger, "tls_certificate": own, "tls_private_key": key}):
+            with pytest.raises(Refused, match="tls_ca"):
+                find(**files)
 
 
 def test_a_dicomweb_retrieval_that_drips_is_cut_at_its_deadline():

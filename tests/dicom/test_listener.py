@@ -22,6 +22,7 @@ from cbir_node.dicom.tags import dataset_of
 from cbir_node.errors import Unavailable
 from cbir_node.settings.peers import Peer
 from cbir_node.store import spool
+from tests.support.certificates import self_signed
 from tests.support.programs import run, server, storescp, until
 from tests.support.sites import listening
 from tests.support.studies import altered, block, write
@@ -283,26 +284,7 @@ def test_off_loopback_only_a_configured_peer_at_its_own_address_gets_in(site, mo
 def identities(tmp_path_factory):
     """The key and self-signed certificate of each."""
     folder = tmp_path_factory.mktemp("tls")
-    files = {
-        name: (str(folder / f"{name}.key"), str(folder / f"{name}.crt"))
-        for name in ("node", "pacs", "stranger")
-    }
-    for name, (key, certificate) in files.items():
-        subject = ("-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1")
-        run(
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-keyout",
-            key,
-            "-out",
-            certificate,
-            *subject,
-        )
-    return files
+    return {name: self_signed(folder, name) for name in ("node", "pacs", "stranger")}
 
 
 def test_dcmtk_sends_over_tls_and_a_wrong_certificate_is_refused(site, identities, tmp_path):

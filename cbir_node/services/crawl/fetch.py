@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
-from cbir_node.dicom.archive import Order, Store
+from cbir_node.dicom.archive import Order, Shipment, Store
 from cbir_node.dicom.deadline import Deadline, Interrupted
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.logs import where
@@ -63,6 +63,8 @@ class Fetch:
         self._node, self._link, self._sighting = node, link, sighting
         self._choice: Choice | None = None
         self._may_still_come = False
+        self._unsent: dict[str, int] = {}
+        """The series of which the archive said that it sent nothing, with its count."""
 
     def run(self) -> str | None:
         """Why it failed. Raises `Unavailable` or `Refused` where no other study would fare better."""
@@ -121,7 +123,7 @@ class Fetch:
                 ledger.close(sighting, Step.DONE, choice.refusal)
             else:
                 if self._is_move:
-                    moves.begin(sighting, [*choice.images, *choice.marks])
+                    moves.begin(sighting, self._node.now())
                 return True
             sighting.usable_series = choice.images | choice.marks
         return False
@@ -141,7 +143,7 @@ class Fetch:
             needed = {uid: self._series(visit, orders[uid], count) for uid, count in choice.images.items()}
             for uid in choice.marks:
                 try:
-                    visit.connection.retrieve(orders[uid])
+                    self._order(visit, orders[uid])
                 except Interrupted:
                     if deadline.breach:
                         raise
@@ -152,13 +154,20 @@ class Fetch:
     def _series(self, visit: Visit, order: Order, count: int) -> int:
         """Returns how many instances must come."""
         self._may_still_come = True
-        shipment = visit.connection.retrieve(order)
+        shipment = self._order(visit, order)
         self._may_still_come = False
         if shipment.problem:
+            self._unsent = {} if shipment.instances else {order.series_uid: count}
             raise Interrupted(shipment.problem)
         if shipment.instances < count and (shipment.instances or not self._is_move):
             raise Interrupted(f"The archive sent {shipment.instances} of a series' {count} images.")
         return max(count, shipment.instances)
+
+    def _order(self, visit: Visit, order: Order) -> Shipment:
+        if self._is_move:
+            with self._rows() as (_, sighting, _):
+                moves.ask_for(sighting, order.series_uid)
+        return visit.connection.retrieve(order)
 
     @contextmanager
     def _store(self) -> Iterator[Store]:
@@ -227,7 +236,7 @@ class Fetch:
     def _discard(self, session: Session, sighting: SightingRow, study: StudyRow, choice: Choice) -> None:
         now = self._node.now()
         arrived = _with_total(sightings.arrived(session, study.uid))
-        if moves.was_guessed(sighting) and _has_all(arrived, choice.images):
+        if moves.was_guessed(sighting) and _has_all(arrived, self._unsent or choice.images):
             study.source = Source.SENT  # the move failed, so it was the PACS that sent all this
             queue_analysis(session, study, Priority.SENT, now)
             return

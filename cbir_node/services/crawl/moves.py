@@ -1,13 +1,15 @@
 """Telling the images of the node's own C-MOVE from those that the PACS sends to get a report.
 
 Most archives name the move's originator in each C-STORE, and the listener goes by that. For the others, the
-images of a series that was asked for count as fetched while the move may be running, unless one comes twice.
+images of a series that was asked for count as fetched while the move may be running, unless one comes twice
+or another series comes with them.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from cbir_node.dicom.instances import Instance
+from cbir_node.services.crawl.choice import WHOLE_STUDY
 from cbir_node.store import sightings, studies
 from cbir_node.store.archive_tables import SightingRow
 from cbir_node.store.database import Session
@@ -17,7 +19,7 @@ from cbir_node.store.spool import Source
 @dataclass(slots=True)
 class _Move:
     series: list[str] = field(default_factory=list)
-    """Empty for the whole study."""
+    """Those that have been asked for so far."""
     ends_at: float | None = None
     names_originator: bool = False
     files: list[str] = field(default_factory=list)
@@ -26,15 +28,21 @@ class _Move:
 
     def expects(self, instances: Sequence[Instance], now: float) -> bool:
         is_running = self.ends_at is None or now < self.ends_at
-        is_asked_for = not self.series or all(one.series_uid in self.series for one in instances)
-        return is_running and is_asked_for and not self.names_originator
+        return is_running and self.asked_for(instances) and not self.names_originator
+
+    def asked_for(self, instances: Sequence[Instance]) -> bool:
+        return WHOLE_STUDY in self.series or all(one.series_uid in self.series for one in instances)
 
 
-def begin(sighting: SightingRow, series_uids: Collection[str]) -> None:
+def begin(sighting: SightingRow, now: float) -> None:
     old = _Move(**sighting.move or {})
-    sighting.move = asdict(
-        _Move([*filter(None, series_uids)], None, old.names_originator, [], old.earlier_files + old.files)
-    )
+    may_linger = old.series if old.ends_at is None or old.ends_at > now else []
+    sighting.move = asdict(_Move(may_linger, None, old.names_originator, [], old.earlier_files + old.files))
+
+
+def ask_for(sighting: SightingRow, series_uid: str) -> None:
+    if sighting.move:
+        sighting.move = sighting.move | {"series": sorted({*sighting.move["series"], series_uid})}
 
 
 def end(sighting: SightingRow, moment: float) -> None:
@@ -64,7 +72,7 @@ def true_source(
         study = studies.by_uid(session, study_uid)
         twins = studies.instances(session, study.id, [one.uid for one in instances]) if study else ()
         came_twice = any(twin.file in move.files and twin.file != file for twin in twins)
-        source = Source.SENT if came_twice else Source.CRAWLED
+        source = Source.SENT if came_twice or not move.asked_for(instances) else Source.CRAWLED
         move.files = sorted({*move.files, file})
     else:
         source = Source.SENT

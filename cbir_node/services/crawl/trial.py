@@ -13,6 +13,7 @@ from cbir_node.dicom.reception import Filing
 from cbir_node.errors import Refused
 from cbir_node.services import intake
 from cbir_node.services.crawl import calendar, ledger, moves
+from cbir_node.services.crawl.choice import WHOLE_STUDY
 from cbir_node.services.crawl.link import Link, Visit
 from cbir_node.services.crawl.listing import MODALITIES, STUDY_KEYS, ListedStudy, is_of_interest
 from cbir_node.services.crawl.starting import is_serving
@@ -140,7 +141,8 @@ def _through_the_node(node: Node, listed: ListedStudy) -> Iterator[Callable[[], 
     with node.database.writing() as session:
         is_known, is_catalogued = sightings.by_uid(session, listed.uid), studies.by_uid(session, listed.uid)
         (sighting,) = [is_known] if is_known else ledger.note_listed(node, session, [listed])
-        moves.begin(sighting, ())
+        moves.begin(sighting, node.now())
+        moves.ask_for(sighting, WHOLE_STUDY)
         sighting.due_at = node.now() + 4 * _PATIENCE_S  # the crawl keeps away meanwhile
         moves.end(sighting, sighting.due_at)
     try:
