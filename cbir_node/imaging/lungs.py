@@ -158,7 +158,8 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
         if not len(here_mm):
             continue
         # Where a bronchus is blocked, or too faint in thick slices, the trachea ends or veers off instead.
-        ends = areas[ahead:z].max() < 0.6 * usual
+        # A trachea that only narrows widens again further down.
+        ends = areas[max(z - round(50 / STEP_MM), 0) : z].max() < usual / 2
         veers = (
             min(len(next_mm), len(far_mm)) > 0
             and np.ptp(far_mm) < _FORK_MM
