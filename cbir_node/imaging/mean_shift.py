@@ -10,8 +10,13 @@ from cbir_node.imaging.masks import Mask
 
 Image = NDArray[np.float32]
 Labels = NDArray[np.int32]
+Codes = NDArray[np.uint32]
 
 _MOST_STEPS = 5
+_LARGEST_RADIUS = 7
+_COUNT_BITS, _PLACE_BITS = 8, 12
+"""One 32-bit sum holds a window's count of pixels, and the sums of their rows and of their columns."""
+_LANES = 32
 _FAR = np.float32(1e30)
 """Stands for the pixels outside the mask: no window's range ever reaches it."""
 
@@ -20,10 +25,14 @@ def mean_shift(values: NDArray[Any], mask: Mask, radius: int, bandwidth: float) 
     """Each pixel's mode, under a flat kernel of `radius` pixels and `bandwidth` in value. (z, y, x)."""
     if values.shape != mask.shape or values.ndim != 3:
         raise ValueError(f"Values {values.shape} and mask {mask.shape} must be stacks of one shape.")
-    padded = np.pad(np.where(mask, values, _FAR), [(0, 0), *[(radius, radius)] * 2], constant_values=_FAR)
+    if not 1 <= radius <= _LARGEST_RADIUS:
+        raise ValueError(f"The radius is {radius} pixels; it must lie between 1 and {_LARGEST_RADIUS}.")
+    columns, rows = np.indices((2 * radius + 1,) * 2, dtype=np.uint32).reshape(2, -1)
+    spare = (0, -len(rows) % _LANES)  # a loop without a remainder vectorizes whole
+    codes = np.pad(1 + (rows << _COUNT_BITS) + (columns << _COUNT_BITS + _PLACE_BITS), spare)
+    limits = np.pad(np.full(len(rows), bandwidth, np.float32), spare, constant_values=-1)
     modes = np.zeros(values.shape, dtype=np.float32)
-    for image, result in zip(padded.astype(np.float32, copy=False), modes, strict=True):
-        _climb(image, radius, np.float32(bandwidth), result)
+    _climb(np.ascontiguousarray(values, np.float32), np.ascontiguousarray(mask), radius, codes, limits, modes)
     return modes
 
 
@@ -38,56 +47,51 @@ def superimpose(first: Labels, second: Labels) -> Labels:
     return np.asarray(_flood(first * (second.max() + 1.0) + second, first > 0, 0.5))
 
 
-@numba.njit(cache=True, fastmath=True)
-def _climb(image: Image, radius: int, bandwidth: np.float32, modes: Image) -> None:
-    """All pixels take their first step together, which vectorizes. Few have to take more."""
-    rows, columns = modes.shape
-    sums = np.empty((4, columns), dtype=np.float32)
-    count, total, down, across = sums[0], sums[1], sums[2], sums[3]
-    for y in range(rows):
-        own = image[y + radius, radius : radius + columns]
-        sums[:] = 0
-        for dy in range(2 * radius + 1):
-            for dx in range(2 * radius + 1):
-                other = image[y + dy, dx : dx + columns]
-                step_y, step_x = np.float32(dy - radius), np.float32(dx - radius)
+@numba.njit(cache=True, fastmath=True, error_model="numpy")
+def _climb(values: Image, mask: Mask, radius: int, codes: Codes, limits: Image, modes: Image) -> None:
+    """Each row has a strip that holds its neighborhood column by column, so a window is one run of memory."""
+    slices, rows, columns = values.shape
+    side, calm = 2 * radius + 1, limits[0] / np.float32(8)
+    width = (columns + 2 * radius) * side
+    strips = np.full(rows * width + len(codes), _FAR, dtype=np.float32)
+    padded = np.full((rows + 2 * radius, columns), _FAR, dtype=np.float32)
+    for z in range(slices):
+        for y in range(rows):
+            for x in range(columns):
+                padded[y + radius, x] = values[z, y, x] if mask[z, y, x] else _FAR
+        for y in range(rows):
+            for dy in range(side):
                 for x in range(columns):
-                    difference = other[x] - own[x]
-                    near = np.float32(abs(difference) <= bandwidth)
-                    count[x] += near
-                    total[x] += near * difference
-                    down[x] += near * step_y
-                    across[x] += near * step_x
-        for x in range(columns):
-            if own[x] < _FAR:
-                shift, move_y, move_x = total[x] / count[x], down[x] / count[x], across[x] / count[x]
-                modes[y, x] = own[x] + shift
-                if abs(shift) > bandwidth / 8:
-                    modes[y, x] = _settle(
-                        image, radius, bandwidth, y + round(move_y), x + round(move_x), modes[y, x]
-                    )
+                    strips[np.uintp(y * width + (x + radius) * side + dy)] = padded[y + dy, x]
+        for y in range(rows):
+            for x in range(columns):
+                if not mask[z, y, x]:
+                    continue
+                value, row, column = values[z, y, x], y, x
+                for _ in range(_MOST_STEPS):
+                    total, sums = _window(strips, row * width + column * side, value, codes, limits)
+                    count = np.float32(sums & 2**_COUNT_BITS - 1)
+                    if count == 0:
+                        break
+                    value += total / count
+                    if abs(total) <= calm * count:
+                        break
+                    row += round(np.float32(sums >> _COUNT_BITS & 2**_PLACE_BITS - 1) / count - radius)
+                    column += round(np.float32(sums >> _COUNT_BITS + _PLACE_BITS) / count - radius)
+                modes[z, y, x] = value
 
 
 @numba.njit(cache=True, fastmath=True, inline="always")
-def _settle(
-    image: Image, radius: int, bandwidth: np.float32, y: int, x: int, value: np.float32
-) -> np.float32:
-    for _ in range(_MOST_STEPS - 1):
-        count = total = down = across = np.float32(0)
-        for dy in range(2 * radius + 1):
-            for dx in range(2 * radius + 1):
-                difference = image[np.uintp(y + dy), np.uintp(x + dx)] - value
-                near = np.float32(abs(difference) <= bandwidth)
-                count += near
-                total += near * difference
-                down += near * np.float32(dy - radius)
-                across += near * np.float32(dx - radius)
-        if count == 0:
-            break
-        value, y, x = value + total / count, y + round(down / count), x + round(across / count)
-        if abs(total / count) <= bandwidth / 8:
-            break
-    return value
+def _window(
+    strips: Image, start: int, value: np.float32, codes: Codes, limits: Image
+) -> tuple[np.float32, np.uint32]:
+    total, sums = np.float32(0), np.uint32(0)
+    for i in range(np.uintp(len(codes))):
+        difference, code = strips[np.uintp(start) + i] - value, codes[i]
+        is_near = abs(difference) <= limits[i]
+        total += difference if is_near else np.float32(0)
+        sums = np.uint32(sums + (code if is_near else np.uint32(0)))
+    return total, sums
 
 
 @numba.njit(cache=True)
