@@ -12,6 +12,7 @@ from cbir_node.cases import Blocks
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import patient_splits
+from cbir_node.retrieval.scan import best
 from cbir_node.retrieval.topic_training import surely_best
 
 SHARES = "outcomes"
@@ -20,7 +21,6 @@ SHARES = "outcomes"
 _STRENGTHS = (0.003, 0.03, 0.3)
 _FOLDS = 4
 _SHORTLIST = 600
-_SAMPLE_STEP = 32
 _TEMPER = 0.5
 """Below 1, so that a case of the unlikely outcome still appears further down the list."""
 _HEAD_START = 4
@@ -70,22 +70,13 @@ def apportion(model: Model, scores: NDArray[np.float32], query: Blocks, gallery:
     """
     if SHARES not in query:
         return
-    near = _shortlist(scores)
+    near = best(scores, _SHORTLIST)
+    near = near[np.argsort(-scores[near], kind="stable")[:_SHORTLIST]]
     members = gallery.labels[near, None] == np.array(model.manifest["outcomes"])
     near, members = near[members.any(axis=1)], members[members.any(axis=1)]
     place = members.cumsum(axis=0)[members]
     turn = (1 - scores[near]) * (place + _HEAD_START) / (members @ query[SHARES][0])
     scores[near[np.argsort(turn, kind="stable")]] = scores[near]
-
-
-def _shortlist(scores: NDArray[np.float32]) -> NDArray[np.intp]:
-    """The best cases with a positive score, best first. A sample gives a floor that spares a full sort."""
-    sample = scores[::_SAMPLE_STEP]
-    floor = np.partition(sample, -_SHORTLIST)[-_SHORTLIST] if len(sample) > _SHORTLIST else 0
-    found = np.flatnonzero(scores >= max(floor, 1e-6))
-    if len(found) > _SHORTLIST:
-        found = found[scores[found] >= np.partition(scores[found], -_SHORTLIST)[-_SHORTLIST]]
-    return found[np.argsort(-scores[found], kind="stable")[:_SHORTLIST]]
 
 
 def _logistic(

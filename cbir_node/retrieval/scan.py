@@ -4,6 +4,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+_SAMPLE_STEP = 64
+
 
 def squared_distances(query: NDArray[np.float32], rows: NDArray[np.float32]) -> NDArray[np.float32]:
     """From one vector (width,) to each of (n, width), in one pass over memory."""
@@ -17,6 +19,17 @@ def squared_distance_matrix(queries: NDArray[np.floating], rows: NDArray[np.floa
     queries, rows = queries - rows.mean(axis=0), rows - rows.mean(axis=0)
     squares = np.square(queries).sum(axis=1)[:, None] + np.square(rows).sum(axis=1) - 2 * queries @ rows.T
     return np.asarray(np.maximum(squares, 0), dtype=np.float32)
+
+
+def best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """The places of the highest `count` positive scores and of any that tie with the last, in their order."""
+    floor = _nth_highest(scores[::_SAMPLE_STEP], count)  # no higher than the true one, and far cheaper
+    found = np.flatnonzero(scores >= floor if floor > 0 else scores > 0)
+    return found[scores[found] >= _nth_highest(scores[found], count)]
+
+
+def _nth_highest(scores: NDArray[np.float32], count: int) -> float:
+    return float(np.partition(scores, -count)[-count]) if len(scores) >= count else 0.0
 
 
 def unit_spread(points: NDArray[np.floating]) -> float:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cbir_node.analyses.contract import Appraisal, Appraises, Embedded
 from cbir_node.cases import Blocks, Case
 from cbir_node.retrieval.preferences import discounted
+from cbir_node.retrieval.scan import best
 from cbir_node.retrieval.topic_space import topic_scores
 from cbir_node.services.filters import Filters
 from cbir_node.services.index import View, embedding
@@ -141,17 +142,15 @@ def _ranked(
 ) -> Iterator[tuple[CaseRow, float]]:
     """Best first, and the older of equals first. Only as many are sorted and fetched as are asked for."""
     done, wanted = 0, 16
-    while done < len(scores):
-        wanted = min(wanted * 4, len(scores))
-        floor = np.partition(scores, len(scores) - wanted)[len(scores) - wanted]
-        best = np.flatnonzero((scores >= floor) & (scores > 0))
-        best = best[np.lexsort((view.ids[best], -scores[best]))]
-        for start in range(done, len(best), at_once):
-            page = best[start : start + at_once]
+    while True:
+        places = best(scores, wanted := 4 * wanted)
+        places = places[np.lexsort((view.ids[places], -scores[places]))]
+        for start in range(done, len(places), at_once):
+            page = places[start : start + at_once]
             rows = cases.searchable_by_ids(session, view.ids[page].tolist())
             yield from (
                 (rows[view.ids[place]], float(scores[place])) for place in page if view.ids[place] in rows
             )
-        if len(best) < wanted:
+        if len(places) < wanted:
             return
-        done = len(best)
+        done = len(places)
