@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from cbir_node import __version__
-from cbir_node.cli import access, archive, folders, learning, running, studies, upkeep
+from cbir_node.cli import access, archive, context, folders, learning, running, studies, upkeep
+from cbir_node.cli.caches import choose_cache
 from cbir_node.cli.display import complain
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.logs import configure_logging
@@ -44,6 +45,7 @@ def _options(
 ) -> None:
     if config:
         os.environ["CBIR_NODE_CONFIG"] = str(config.absolute())  # the node's other processes read it too
+    choose_cache(lambda: context.settings().data_dir)
 
 
 def run() -> None:

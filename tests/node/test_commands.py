@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
+from cbir_node.cli import caches
 from cbir_node.errors import Refused
 from cbir_node.settings import Settings, load_settings
 from tests.support.sites import COMMAND
@@ -104,6 +105,17 @@ def test_check_names_what_fails(site):
 def test_a_worker_on_another_host_refuses_sqlite(site):
     (site.folder / "data" / "host").write_text("elsewhere")
     one_message(site.cli("worker", status=1), "one host", "PostgreSQL")
+
+
+def test_kernels_are_kept_with_the_data_where_the_installation_and_the_home_are_read_only(
+    tmp_path, monkeypatch
+):
+    (nowhere := tmp_path / "a file").touch()
+    monkeypatch.setattr(caches, "PACKAGE", nowhere / "package")
+    for home, expected in ((tmp_path, tmp_path / "own"), (nowhere, tmp_path / "data" / "cache")):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(home / "own"))
+        caches.choose_cache(lambda: tmp_path / "data")
+        assert os.environ["XDG_CACHE_HOME"] == str(expected) and expected.is_dir()
 
 
 def test_the_environment_overrides_the_file(site):
