@@ -2,14 +2,16 @@
 
 import logging
 import resource
+import threading
 from functools import cache
 
 from celery import signals
 
 from cbir_node import broker
+from cbir_node.analyses import registry  # noqa: F401 - before the fork, so that the workers share it
 from cbir_node.errors import Unavailable
 from cbir_node.logs import configure_logging
-from cbir_node.services import schedule, work
+from cbir_node.services import lookup, schedule, work
 from cbir_node.services.node import Node
 from cbir_node.settings import load_settings
 
@@ -35,6 +37,11 @@ def _limit_memory(**_: object) -> None:
     resource.setrlimit(
         resource.RLIMIT_DATA, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
     )
+
+
+def _warm_up(**_: object) -> None:
+    """In a thread, because Celery ends a process that takes long to start."""
+    threading.Thread(target=lookup.warm_up, args=(node(),), daemon=True).start()
 
 
 def do_work() -> None:
@@ -65,5 +72,6 @@ def _ring_for_more() -> None:
 
 
 signals.worker_process_init.connect(_limit_memory)
+signals.worker_process_init.connect(_warm_up)
 app.task(do_work, name=broker.WORK_TASK)
 app.task(tick, name=broker.TICK_TASK)

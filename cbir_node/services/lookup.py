@@ -1,7 +1,9 @@
 """A study's similar cases in today's index."""
 
+import logging
 from collections.abc import Sequence
 
+from cbir_node.errors import Refused, Unavailable
 from cbir_node.services import audit
 from cbir_node.services.filters import Filters
 from cbir_node.services.node import Node
@@ -11,6 +13,8 @@ from cbir_node.store import cases, overview, remarks, studies
 from cbir_node.store.keys import as_key
 from cbir_node.store.reader_tables import Correction
 from cbir_node.store.tables import StudyRow
+
+log = logging.getLogger(__name__)
 
 
 def similar_records(node: Node, typed: str) -> list[Record]:
@@ -60,12 +64,15 @@ def note_reading(node: Node, actor: audit.Actor, records: Sequence[Record], acti
     audit.saw(node, actor, {action: [record["log_id"] for record in records], audit.MATCHED: matched})
 
 
-def warm_up(node: Node) -> None:
-    """Load the index and run one search on each shelf, so that the first reader does not wait for that."""
-    with node.database.reading() as session:
-        samples = overview.one_study_per_shelf(session)
-    for study_id in samples:
-        search_study(node, study_id, filters=Filters(min_age=0))
+def warm_up(node: Node, filters: Filters | None = None) -> None:
+    """Load the index and run one search on each shelf, so that the first search does not wait for that."""
+    try:
+        with node.database.reading() as session:
+            samples = overview.one_study_per_shelf(session)
+        for study_id in samples:
+            search_study(node, study_id, filters=filters)
+    except (Refused, Unavailable) as error:
+        log.warning("The index will be loaded at the first search. %s", error)
 
 
 def _todays_lists(node: Node, study_id: int, count: int | None, filters: Filters | None) -> Record:

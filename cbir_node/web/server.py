@@ -5,7 +5,7 @@ import threading
 
 import uvicorn
 
-from cbir_node.errors import Refused, Unavailable
+from cbir_node.services.filters import Filters
 from cbir_node.services.lookup import warm_up
 from cbir_node.services.node import Node
 from cbir_node.settings import is_loopback
@@ -37,14 +37,7 @@ def serve_web(node: Node, stop: threading.Event) -> None:
         stop.wait()
         server.should_exit = True
 
-    for chore in (end_on_stop, lambda: _warm_up(node)):
+    for chore in (end_on_stop, lambda: warm_up(node, Filters(min_age=0))):
         threading.Thread(target=chore, daemon=True).start()
     log.info("The lookup page is at %s.", own.address)
     server.run()
-
-
-def _warm_up(node: Node) -> None:
-    try:
-        warm_up(node)
-    except (Refused, Unavailable) as error:
-        log.warning("The index will be loaded at the first lookup. %s", error)
