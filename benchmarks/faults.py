@@ -7,6 +7,7 @@ where this user may mount a tmpfs.
 """
 
 import argparse
+import base64
 import os
 import random
 import re
@@ -70,7 +71,7 @@ def fault_run(folder: Path, studies: int, seed: int, *, servers: bool) -> Counte
         settings: dict[str, Any] = {"queue__lease_seconds": 12, "queue__workers": 2}
         if servers:
             redis_port = programs.free_port()
-            redis = Restartable(stack, lambda: programs.redis(redis_port))
+            redis = Restartable(stack, lambda: _overheard_redis(redis_port, folder / "broker.log"))
             url, running = stack.enter_context(programs.postgresql_cluster())
             faults |= {
                 "Redis restarted empty": redis.restart,
@@ -87,6 +88,7 @@ def fault_run(folder: Path, studies: int, seed: int, *, servers: bool) -> Counte
         struck = _send_under_faults(site, pacs, studies, faults, random.Random(seed))
         programs.until(lambda: _all_reported(site, studies), "every report", lambda: _tail(site))
         _account(site, pacs, studies, folder)
+        _require_no_identifier(site, folder / "broker.log" if servers else None)
     return struck
 
 
@@ -167,10 +169,30 @@ def _account(site: Site, pacs: Path, studies: int, folder: Path) -> None:
         assert len(set(patients)) == len(patients)
     assert any(record["similar"] for record in records.values())
 
+
+def _require_no_identifier(site: Site, broker_log: Path | None) -> None:
     programs.until(lambda: programs.is_open(site.values["web__port"]))
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://127.0.0.1:{site.values['web__port']}/metrics") as answer:
-        assert not re.search("SYN0|ACC0|Phantom", answer.read().decode() + site.log.read_text())
+        texts = [answer.read().decode(), site.log.read_text()]
+    if broker_log:
+        commands = broker_log.read_text().replace("\\", "")
+        bodies = re.findall(r'"body": "(.*?)"', commands)
+        assert bodies
+        texts += [commands, *(base64.b64decode(body).decode() for body in bodies)]
+    assert not re.search("SYN0|ACC0|Phantom", "\n".join(texts))
+
+
+@contextmanager
+def _overheard_redis(port: int, log: Path) -> Iterator[str]:
+    """Every command that it is given goes into the log."""
+    with programs.redis(port) as url, log.open("a") as file:
+        command = [programs.program("redis-cli"), "-p", str(port), "monitor"]
+        with subprocess.Popen(command, stdout=file) as monitor:
+            try:
+                yield url
+            finally:
+                monitor.kill()
 
 
 def _kill(supervisor: subprocess.Popen[bytes], part: str) -> None:

@@ -6,9 +6,11 @@ from datetime import date
 
 import pydicom
 import pytest
+from pynetdicom import AE, build_role, evt
 
 from cbir_node.dicom.instances import encoded
 from cbir_node.dicom.synthesis import SyntheticStudy
+from cbir_node.dicom.tags import dataset_of
 from cbir_node.patients import Patient
 from cbir_node.store import outbox
 from cbir_node.store.tables import ReportObjectRow, ReportRow, State, StudyRow
@@ -184,6 +186,30 @@ def test_a_move_names_its_originator_and_can_be_canceled(bench, tmp_path):
     assert re.search(r"Move Originator AE Title +: PACS", output)
     assert "0xfe00" in output
     assert 1 <= len(list(tmp_path.iterdir())) < 60
+
+
+def test_a_get_can_be_canceled(bench):
+    model, report_class, received = "1.2.840.10008.5.1.4.1.2.2.3", pydicom.uid.ComprehensiveSRStorage, []
+
+    def on_store(event):
+        received.append(event.dataset)
+        if len(received) == 1:
+            event.assoc.send_c_cancel(1, query_model=model)
+        return 0
+
+    entity = AE("PACS")
+    for sop_class in (model, report_class):
+        entity.add_requested_context(sop_class, pydicom.uid.ExplicitVRLittleEndian)
+    association = entity.associate(
+        "127.0.0.1",
+        bench.port,
+        ext_neg=[build_role(report_class, scp_role=True)],
+        evt_handlers=[(evt.EVT_C_STORE, on_store)],
+    )
+    keys = dataset_of(QueryRetrieveLevel="STUDY", StudyInstanceUID=[f"2.25.{number}" for number in range(60)])
+    *_, (last, _) = association.send_c_get(keys, model)
+    association.release()
+    assert last.Status == 0xFE00 and 1 <= len(received) < 60
 
 
 @pytest.mark.parametrize("program", ["findscu", "getscu", "movescu"])
