@@ -1,5 +1,6 @@
 """The Celery app: `celery --app workers.app worker`. `cbir-node serve` and `cbir-node worker` start it."""
 
+import gc
 import logging
 import resource
 import threading
@@ -75,3 +76,4 @@ signals.worker_process_init.connect(_limit_memory)
 signals.worker_process_init.connect(_warm_up)
 app.task(do_work, name=broker.WORK_TASK)
 app.task(tick, name=broker.TICK_TASK)
+gc.freeze()  # or each collection in a worker would look through all that is imported, and unshare its memory

@@ -1,5 +1,6 @@
 """The entry point: options that all commands share, and how errors end."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -61,3 +62,5 @@ def run() -> None:
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)
+    finally:
+        gc.freeze()  # so that the exit does not look through every imported object

@@ -1,5 +1,6 @@
 """Commands on the studies that the node knows."""
 
+import gc
 import json
 from pathlib import Path
 from typing import Annotated, Literal
@@ -27,6 +28,7 @@ def status(
     archive: Annotated[bool, typer.Option("--archive", help="Only the crawl's nights and coverage.")] = False,
 ) -> None:
     """List the studies and their states, the last changed first, and then the crawl's progress."""
+    gc.set_threshold(200_000)  # collecting during the imports would take a fifth of the command's time
     from cbir_node.services.crawl.status import crawl_status
     from cbir_node.services.records import state_counts, status_records
 

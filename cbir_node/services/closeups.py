@@ -25,8 +25,8 @@ from cbir_node.extents import Extent
 from cbir_node.imaging.volume import Volume
 from cbir_node.services import audit
 from cbir_node.services.node import Node
-from cbir_node.services.records import require_case, require_study
-from cbir_node.services.search import is_comparable, load_case
+from cbir_node.services.records import require_study
+from cbir_node.services.search import is_comparable, load_case, require_case
 from cbir_node.store import cases, studies
 from cbir_node.store.tables import CaseRow, StudyRow
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from cbir_node.errors import NotFound, Refused
 from cbir_node.services.node import Node
-from cbir_node.store import cases, outbox, studies
+from cbir_node.store import outbox, studies
 from cbir_node.store.database import Session
 from cbir_node.store.keys import as_key
-from cbir_node.store.tables import UNFINISHED, CaseRow, ReportRow, StudyRow
+from cbir_node.store.tables import UNFINISHED, ReportRow, StudyRow
 
 Record = dict[str, Any]
 
@@ -56,12 +56,6 @@ def require_study(session: Session, study_id: int) -> StudyRow:
     if study := studies.get(session, study_id):
         return study
     raise NotFound("The node has no such study.")
-
-
-def require_case(session: Session, key: str) -> CaseRow:
-    if row := cases.by_keys(session, [as_key(key)]).get(as_key(key)):
-        return row
-    raise NotFound("No case has that key.")
 
 
 def find_studies(session: Session, typed: str) -> Sequence[StudyRow]:

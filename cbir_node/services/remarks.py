@@ -13,7 +13,8 @@ from cbir_node.services.audit import Actor
 from cbir_node.services.closeups import retained_ct
 from cbir_node.services.node import Node
 from cbir_node.services.queue import queue_analysis
-from cbir_node.services.records import require_case, require_study
+from cbir_node.services.records import require_study
+from cbir_node.services.search import require_case
 from cbir_node.store import cases, jobs, remarks
 from cbir_node.store.cases import Shelf
 from cbir_node.store.database import Session

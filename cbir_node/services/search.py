@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cbir_node.analyses.contract import Appraisal, Appraises, Embedded
 from cbir_node.cases import Blocks, Case
+from cbir_node.errors import NotFound
 from cbir_node.retrieval.preferences import discounted
 from cbir_node.retrieval.scan import best
 from cbir_node.retrieval.topic_space import topic_scores
@@ -18,6 +19,7 @@ from cbir_node.services.node import Node
 from cbir_node.store import cases
 from cbir_node.store.cases import Shelf
 from cbir_node.store.database import Session
+from cbir_node.store.keys import as_key
 from cbir_node.store.tables import CaseRow
 
 _SAMPLE = 2000
@@ -112,6 +114,12 @@ def appraise(node: Node, query: CaseRow, case: Case) -> Appraisal | None:
     with node.database.reading() as session:
         own = cases.of_patient(session, query.study)
     return analysis.appraise(view.model, case, view.gallery.subset(_sample(view, ~np.isin(view.ids, own))))
+
+
+def require_case(session: Session, key: str) -> CaseRow:
+    if row := cases.by_keys(session, [as_key(key)]).get(as_key(key)):
+        return row
+    raise NotFound("No case has that key.")
 
 
 def load_case(node: Node, row: CaseRow) -> Case:
