@@ -26,9 +26,7 @@ class MrFacts:
     acquisition_type: str = ""
     scanning_sequence: tuple[str, ...] = ()
     contrast: str = ""
-    repetition_ms: float | None = None
     echo_ms: float | None = None
-    inversion_ms: float | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

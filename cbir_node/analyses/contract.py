@@ -1,7 +1,7 @@
 """What the node asks of an analysis."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -48,6 +48,12 @@ class Appraisal:
     highlights: Mapping[int, Mapping[str, float]]
     """The findings to report, by index and most important first, with their added measurements."""
     key_images: tuple[KeyImage, ...]
+
+    def highlighted(self, findings: Mapping[int, Finding]) -> dict[int, Finding]:
+        return {
+            index: replace(findings[index], measurements={**findings[index].measurements, **more})
+            for index, more in self.highlights.items()
+        }
 
 
 class Analysis(Protocol):

@@ -26,6 +26,8 @@ IMAGE_CLASSES: dict[str, str] = {
     uid.EnhancedMRImageStorage: "MR",
     uid.LegacyConvertedEnhancedMRImageStorage: "MR",
 }
+PATIENT_KEYWORDS = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex")
+"""In the order of the fields of `Patient`."""
 RAW_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 LAST_FILING_TAG = 0x0020000E
 """SeriesInstanceUID, which comes after the other UIDs."""
@@ -70,8 +72,7 @@ class Instance:
 
     @cached_property
     def patient(self) -> Patient:
-        keywords = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex")
-        return Patient(*map(self.tags.text, keywords))
+        return Patient(*map(self.tags.text, PATIENT_KEYWORDS))
 
     @property
     def modality(self) -> str:

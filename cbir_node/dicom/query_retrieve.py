@@ -15,7 +15,7 @@ from pynetdicom.association import Association
 from pynetdicom.presentation import build_context
 
 from cbir_node.dicom import matching, sockets
-from cbir_node.dicom.instances import RAW_SYNTAXES
+from cbir_node.dicom.instances import PATIENT_KEYWORDS, RAW_SYNTAXES
 from cbir_node.dicom.tags import Tags, dataset_of
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.settings.peers import Peer
@@ -30,7 +30,6 @@ _LAST_KEY_TAG = 0x00200013
 _STALL_S = 60
 
 _UNIQUE_KEYS = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
-_OF_PATIENT = ("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex")
 _OF_STUDY = (
     "StudyDate",
     "StudyTime",
@@ -41,7 +40,7 @@ _OF_STUDY = (
 )
 _OF_SERIES = ("Modality", "SeriesNumber", "SeriesDescription", "SeriesDate", "SeriesTime")
 _OF_IMAGE = ("SOPClassUID", "InstanceNumber", "ContentDate", "ContentTime")
-_KEYS: dict[str, tuple[str, ...]] = {"STUDY": ("StudyInstanceUID", *_OF_PATIENT, *_OF_STUDY)}
+_KEYS: dict[str, tuple[str, ...]] = {"STUDY": ("StudyInstanceUID", *PATIENT_KEYWORDS, *_OF_STUDY)}
 _KEYS["SERIES"] = (*_KEYS["STUDY"], "SeriesInstanceUID", *_OF_SERIES)
 _KEYS["IMAGE"] = (*_KEYS["SERIES"], "SOPInstanceUID", *_OF_IMAGE)
 _NOT_KEYS = ("", "QueryRetrieveLevel", "SpecificCharacterSet", "TimezoneOffsetFromUTC")

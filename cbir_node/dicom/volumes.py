@@ -71,9 +71,7 @@ def _mr_facts(tags: Tags) -> MrFacts:
         acquisition_type=tags.text("MRAcquisitionType"),
         scanning_sequence=tags.texts("ScanningSequence") or tags.texts("EchoPulseSequence"),
         contrast=tags.text("AcquisitionContrast"),
-        repetition_ms=tags.number("RepetitionTime"),
         echo_ms=tags.number("EchoTime") or tags.number("EffectiveEchoTime"),
-        inversion_ms=tags.number("InversionTime") or tags.number("InversionTimes"),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -118,10 +118,7 @@ def _appraise(node: Node, made: Comparison, row: CaseRow) -> None:
     with node.database.reading() as session:
         descriptors = cases.descriptors(session, [row.id])[row.id]
     if appraisal := appraise(node, row, Case(row.group, tuple(made.findings.values()), descriptors)):
-        first = {
-            index: replace(made.findings[index], measurements={**made.findings[index].measurements, **more})
-            for index, more in appraisal.highlights.items()
-        }
+        first = appraisal.highlighted(made.findings)
         rest = sorted(made.findings.items(), key=lambda pair: pair[1].name)
         made.findings = first | {index: finding for index, finding in rest if index not in first}
         made.highlighted, made.notes = len(first), (*appraisal.notes, *made.notes)

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_node.store import cases, overview
+from cbir_node.store import counters, overview
 from cbir_node.store.cases import Shelf
 from cbir_node.store.database import Database
 
@@ -63,7 +63,7 @@ class Demographics:
                 self._facts = np.pad(self._facts, ((0, 0), (0, lacking + 1000)), constant_values=np.nan)
             if rows:
                 self._facts[:, changed] = np.transpose([_numbers(*row[1:]) for row in rows])
-            self._clocks[shelf] = cases.counter(session, "clock")
+            self._clocks[shelf] = counters.value(session, "clock")
             return self._facts[:, ids]
 
 

@@ -14,7 +14,7 @@ from cbir_node.services.queue import ANALYZE
 from cbir_node.services.records import find_studies
 from cbir_node.services.retention import drop_dicom
 from cbir_node.services.separation import separate
-from cbir_node.store import cases, erasure, jobs, outbox, sightings, studies
+from cbir_node.store import cases, counters, erasure, jobs, outbox, sightings, studies
 from cbir_node.store.database import Session
 from cbir_node.store.tables import UNFINISHED, ReportRow, State, StudyRow
 
@@ -92,7 +92,7 @@ def erase(node: Node, session: Session, uids: Sequence[str]) -> None:
                 _strike(session, report, row.key, row.study.accession)
         node.working_sets.delete_study(study.id)
         drop_dicom(node, session, study)
-        cases.advance(session, "deletions")
+        counters.advance(session, "deletions")
         log.info("Study %d was forgotten.", study.id)
     erasure.delete_studies(session, uids)
 

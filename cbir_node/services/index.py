@@ -13,7 +13,7 @@ from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.preferences import embed_traits, preferred_traits
 from cbir_node.retrieval.shelving import LiveGallery
-from cbir_node.store import cases, models
+from cbir_node.store import cases, counters, embeddings, models
 from cbir_node.store.cases import Shelf
 from cbir_node.store.database import Database, Session
 
@@ -67,18 +67,18 @@ class Index:
         after = 0
         while True:
             with self._database.reading() as session:
-                clocks = cases.unembedded(
+                clocks = embeddings.lacking(
                     session, analysis.name, analysis.feature_version, model.version, after
                 )
                 made = _embed_stored(session, analysis, model, clocks)
             if not clocks:
                 return
             with self._database.writing() as session:
-                cases.add_embeddings(session, model.version, made, clocks)
+                embeddings.add(session, model.version, made, clocks)
             after = max(clocks)
 
     def _catch_up(self, session: Session, shelf: Shelf, analysis: Analysis, model: Model) -> _Loaded:
-        deletions, clock = cases.counter(session, "deletions"), cases.counter(session, "clock")
+        deletions, clock = counters.value(session, "deletions"), counters.value(session, "clock")
         loaded = self._shelves.pop(shelf, None)  # put back only if it is caught up whole
         if loaded is None or (loaded.model_version, loaded.deletions) != (model.version, deletions):
             loaded = _Loaded(model.version, deletions)
@@ -97,7 +97,9 @@ def embedding(
     session: Session, analysis: Analysis, model: Model, case_id: int, stored: bytes | None
 ) -> Blocks:
     """A case that was filed while the model was being switched has none stored."""
-    return cases.unpack(stored) if stored else _embed_stored(session, analysis, model, [case_id])[case_id]
+    return (
+        embeddings.unpack(stored) if stored else _embed_stored(session, analysis, model, [case_id])[case_id]
+    )
 
 
 def embed_case(analysis: Analysis, model: Model, descriptors: Blocks, findings: Sequence[Finding]) -> Blocks:

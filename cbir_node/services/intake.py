@@ -226,7 +226,7 @@ def _readable(node: Node, row: InstanceRow | None) -> Instance | None:
 
 def _set_wait(node: Node, session: Session, study: StudyRow, *, is_final: bool) -> None:
     listener, now = node.settings.listener, node.now()
-    verdict = _completeness(node, studies.instances(session, study.id)) if is_final else Completeness.UNKNOWN
+    verdict = _completeness(node, session, study.id) if is_final else Completeness.UNKNOWN
     if verdict == Completeness.PROVEN and not study.was_proven_complete:
         study.settles_at, study.reason, study.was_proven_complete = now, None, True
     elif verdict in (Completeness.PROVEN, Completeness.UNKNOWN) or study.purged_series:
@@ -238,16 +238,17 @@ def _set_wait(node: Node, session: Session, study: StudyRow, *, is_final: bool) 
         )
 
 
-def _completeness(node: Node, rows: Sequence[InstanceRow]) -> Completeness:
-    members = defaultdict(list)
-    for row in rows:
-        if row.heights_mm and not row.set_aside:
-            members[row.series_uid].append(row)
+def _completeness(node: Node, session: Session, study_id: int) -> Completeness:
+    rows = studies.heights(session, study_id)
+    heights: dict[str, list[float]] = defaultdict(list)
+    first_uids: dict[str, str] = {}
+    for series_uid, uid, _, own_mm in rows:
+        if own_mm:
+            heights[series_uid] += own_mm
+            first_uids[series_uid] = min(uid, first_uids.get(series_uid, uid))
     series = [
-        ArrivedSeries(
-            own[0].modality, np.sort([z for row in own for z in row.heights_mm]), series_signs(instance)
-        )
-        for own in members.values()
-        if (instance := _readable(node, min(own, key=lambda row: row.uid)))
+        ArrivedSeries(first.modality, np.sort(heights[first.series_uid]), series_signs(instance))
+        for first in studies.instances(session, study_id, list(first_uids.values()))
+        if not first.set_aside and (instance := _readable(node, first))
     ]
-    return completeness(series, has_mr=any(row.modality == "MR" and not row.set_aside for row in rows))
+    return completeness(series, has_mr=any(modality == "MR" for _, _, modality, _ in rows))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from cbir_node.dicom.report.content import ReportContent, SimilarCase
@@ -92,10 +92,7 @@ def _content(node: Node, examination: Examination, searches: list[Search], revis
         for rank, number in sorted(ranked[:8], key=lambda pair: pair[::-1])
     )
     if searches and (appraisal := appraise(node, searches[0].query, outcome.cases[0])):
-        findings = {
-            index: replace(findings[index], measurements={**findings[index].measurements, **more})
-            for index, more in appraisal.highlights.items()
-        }
+        findings = appraisal.highlighted(findings)
         notes, key_images = (*appraisal.notes, *notes), appraisal.key_images or key_images
     if revision > 1:
         notes = (*notes, "This report replaces the earlier one: later images or a reader changed the result.")

@@ -16,7 +16,7 @@ from cbir_node.retrieval.topic_space import topic_scores
 from cbir_node.services.filters import Filters
 from cbir_node.services.index import View, embedding
 from cbir_node.services.node import Node
-from cbir_node.store import cases
+from cbir_node.store import cases, embeddings
 from cbir_node.store.cases import Shelf
 from cbir_node.store.database import Session
 from cbir_node.store.keys import as_key
@@ -141,7 +141,7 @@ def _sample(view: View, is_eligible: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 def _embedded(session: Session, view: View, row: CaseRow) -> Embedded:
-    stored = cases.stored_embedding(session, row.id, view.model.version)
+    stored = embeddings.stored(session, row.id, view.model.version)
     return Embedded(cases.findings_of(row), embedding(session, view.analysis, view.model, row.id, stored))
 
 

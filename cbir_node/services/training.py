@@ -11,7 +11,7 @@ from cbir_node.retrieval.preferences import without_preferences
 from cbir_node.services.cohort import Member, load_cohort, neighbors
 from cbir_node.services.feedback import learn_from_feedback
 from cbir_node.services.node import Node
-from cbir_node.store import cases, models
+from cbir_node.store import embeddings, models
 
 LEAST_PATIENTS = 8
 _HELD_OUT_ONE_IN = 4
@@ -98,7 +98,7 @@ def undo_training(node: Node, name: str) -> str:
     with node.database.writing() as session:
         models.delete(session, live.id)
         models.switch(session, name, analysis.feature_version, previous.id if previous else None)
-        cases.drop_embeddings(session, live.version)
+        embeddings.drop(session, live.version)
     return model.version
 
 
@@ -131,7 +131,7 @@ def _go_live(node: Node, analysis: Analysis, model: Model, case_count: int) -> N
         models.switch(session, analysis.name, analysis.feature_version, row.id)
         for older in models.history(session, analysis.name, analysis.feature_version)[2:]:
             if older.version != model.version:
-                cases.drop_embeddings(session, older.version)
+                embeddings.drop(session, older.version)
 
 
 def _patients(members: Sequence[Member]) -> int:

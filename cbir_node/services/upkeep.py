@@ -12,7 +12,7 @@ from cbir_node.services.index import embed_case
 from cbir_node.services.node import Node
 from cbir_node.services.search import load_case
 from cbir_node.services.training import train
-from cbir_node.store import cases, jobs, models, renewals, sightings
+from cbir_node.store import cases, counters, jobs, models, renewals, sightings
 from cbir_node.store.archive_tables import Step
 from cbir_node.store.jobs import Lease, Priority
 from cbir_node.store.spool import Source
@@ -32,10 +32,10 @@ def queue_training(node: Node) -> None:
             analysis = node.analyses[name]
             live = models.live(session, name, analysis.feature_version)
             # The last attempt counts too, or a model that was turned down would be fitted again every night.
-            last = max(cases.counter(session, _bookmark(TRAIN, analysis)), live.cases if live else 0)
+            last = max(counters.value(session, _bookmark(TRAIN, analysis)), live.cases if live else 0)
             is_due = count >= max(settings.train_from_cases, last * (1 + settings.train_after_growth))
             if is_due and not any(jobs.find(session, kind, _subject(name)) for kind in (TRAIN, REDESCRIBE)):
-                renewals.set_counter(session, _bookmark(TRAIN, analysis), count)
+                counters.set_to(session, _bookmark(TRAIN, analysis), count)
                 jobs.enqueue(session, TRAIN, _subject(name), Priority.ARCHIVE, node.now())
 
 
@@ -64,7 +64,7 @@ def run_redescribing(node: Node, lease: Lease) -> None:
     with node.database.writing() as session:
         job = jobs.held(session, lease)
         if analysis and rows:
-            renewals.set_counter(session, _bookmark(REDESCRIBE, analysis), rows[-1].id)
+            counters.set_to(session, _bookmark(REDESCRIBE, analysis), rows[-1].id)
             jobs.release(job, node.now())
         else:
             session.delete(job)
@@ -79,7 +79,7 @@ def _redescribe(node: Node, lease: Lease, analysis: Analysis, row: CaseRow) -> N
     embedding = embed_case(analysis, model, case.descriptors, case.findings)
     with node.database.writing() as session:
         jobs.held(session, lease)
-        renewals.renew(session, row, analysis.feature_version, case.descriptors, {model.version: embedding})
+        renewals.renew(session, row, analysis.feature_version, case.descriptors, model.version, embedding)
 
 
 def _described(node: Node, analysis: Analysis, row: CaseRow) -> Case | None:
@@ -104,7 +104,7 @@ def _leave_to_the_crawl(node: Node, row: CaseRow) -> None:
 
 def _outdated(node: Node, analysis: Analysis) -> list[CaseRow]:
     with node.database.reading() as session:
-        after = cases.counter(session, _bookmark(REDESCRIBE, analysis))
+        after = counters.value(session, _bookmark(REDESCRIBE, analysis))
         return list(renewals.outdated(session, analysis.name, analysis.feature_version, after, _BATCH))
 
 

@@ -1,18 +1,18 @@
-"""Cases: their keys, descriptors, embeddings and labels."""
+"""Cases: their keys, descriptors and labels."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-from sqlalchemy import ColumnElement, delete, exists, func, select
+from sqlalchemy import ColumnElement, func, select
 
 from cbir_node.cases import Blocks, Case, Finding
+from cbir_node.store import counters, embeddings
 from cbir_node.store.database import Session
+from cbir_node.store.embeddings import pack, unpack
 from cbir_node.store.keys import new_key
-from cbir_node.store.tables import CaseRow, CounterRow, EmbeddingRow, LabelRow, StudyRow
+from cbir_node.store.tables import CaseRow, EmbeddingRow, LabelRow, StudyRow
 
 _SAME_PLACE_MM = 5.0
 _PAGE = 2000
@@ -34,10 +34,7 @@ class Shelf:
 
     @property
     def holds(self) -> ColumnElement[bool]:
-        is_of_analysis = (CaseRow.analysis == self.analysis) & (
-            CaseRow.feature_version == self.feature_version
-        )
-        return is_of_analysis & (CaseRow.group == self.group)
+        return CaseRow.is_of(self.analysis, self.feature_version) & (CaseRow.group == self.group)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,16 +44,6 @@ class NewCase:
     working_set: str
     model_version: str
     embedding: Blocks
-
-
-def pack(blocks: Blocks) -> bytes:
-    return safetensors.numpy.save(
-        {name: np.ascontiguousarray(block, np.float32) for name, block in blocks.items()}
-    )
-
-
-def unpack(content: bytes) -> Blocks:
-    return safetensors.numpy.load(content)
 
 
 def finding_to_json(finding: Finding) -> dict[str, Any]:
@@ -191,21 +178,7 @@ def set_label(session: Session, row: CaseRow, category: str | None) -> None:
 
 
 def touch(session: Session, row: CaseRow) -> None:
-    row.changed = advance(session, "clock")
-
-
-def counter(session: Session, name: str) -> int:
-    """`clock` moves at every change to a case, and `deletions` when rows are deleted."""
-    return session.scalar(select(CounterRow.value).where(CounterRow.name == name)) or 0
-
-
-def advance(session: Session, name: str) -> int:
-    with session.no_autoflush:
-        row = session.info.get(name) or session.get(CounterRow, name) or CounterRow(name=name, value=0)
-    session.info[name] = row
-    row.value += 1
-    session.add(row)
-    return int(row.value)
+    row.changed = counters.advance(session, "clock")
 
 
 def changes(
@@ -229,49 +202,16 @@ def findings(session: Session, ids: Collection[int]) -> dict[int, tuple[Finding,
     return {case_id: findings_of(row) for case_id, row in by_ids(session, ids).items()}
 
 
-def stored_embedding(session: Session, case_id: int, model_version: str) -> bytes | None:
-    row = session.get(EmbeddingRow, (case_id, model_version))
-    return row.blocks if row else None
-
-
-def unembedded(
-    session: Session, analysis: str, feature_version: int, model_version: str, after: int
-) -> dict[int, int]:
-    """The next cases that lack this model's embedding: the clock value of each, by id."""
-    has_one = exists().where(EmbeddingRow.case_id == CaseRow.id, EmbeddingRow.model_version == model_version)
-    query = select(CaseRow.id, CaseRow.changed).where(
-        _of(analysis, feature_version), CaseRow.is_current, ~has_one
-    )
-    return dict(session.execute(query.where(CaseRow.id > after).order_by(CaseRow.id).limit(200)).all())
-
-
-def add_embeddings(
-    session: Session, model_version: str, made: Mapping[int, Blocks], clocks: Mapping[int, int]
-) -> None:
-    """A case that changed since its descriptors were read is left for the next pass."""
-    for case_id, changed in session.execute(select(CaseRow.id, CaseRow.changed).where(CaseRow.id.in_(made))):
-        if changed == clocks[case_id]:
-            session.merge(
-                EmbeddingRow(case_id=case_id, model_version=model_version, blocks=pack(made[case_id]))
-            )
-
-
-def drop_embeddings(session: Session, model_version: str) -> None:
-    session.execute(delete(EmbeddingRow).where(EmbeddingRow.model_version == model_version))
-
-
 def searchable(session: Session, analysis: str, feature_version: int) -> Iterator[CaseRow]:
-    query = select(CaseRow).where(_of(analysis, feature_version), IS_SEARCHABLE).order_by(CaseRow.id)
+    query = (
+        select(CaseRow).where(CaseRow.is_of(analysis, feature_version), IS_SEARCHABLE).order_by(CaseRow.id)
+    )
     return iter(session.scalars(query.execution_options(yield_per=_PAGE)))
 
 
 def count_searchable(session: Session) -> dict[str, int]:
     query = select(CaseRow.analysis, func.count()).where(IS_SEARCHABLE).group_by(CaseRow.analysis)
     return dict(session.execute(query).all())
-
-
-def _of(analysis: str, feature_version: int) -> ColumnElement[bool]:
-    return (CaseRow.analysis == analysis) & (CaseRow.feature_version == feature_version)
 
 
 def _predecessor(made: NewCase, old: Sequence[CaseRow]) -> CaseRow | None:
@@ -295,5 +235,4 @@ def _fill(session: Session, row: CaseRow, made: NewCase) -> None:
     touch(session, row)
     session.add(row)
     session.flush()
-    session.execute(delete(EmbeddingRow).where(EmbeddingRow.case_id == row.id))
-    session.add(EmbeddingRow(case_id=row.id, model_version=made.model_version, blocks=pack(made.embedding)))
+    embeddings.replace(session, row.id, made.model_version, made.embedding)

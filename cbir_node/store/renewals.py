@@ -1,13 +1,13 @@
 """Giving stored cases the descriptors of a newer version."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from cbir_node.cases import Blocks
-from cbir_node.store import cases
+from cbir_node.store import cases, embeddings
 from cbir_node.store.database import Session
-from cbir_node.store.tables import CaseRow, CounterRow, EmbeddingRow
+from cbir_node.store.tables import CaseRow
 
 
 def outdated(
@@ -23,19 +23,12 @@ def renew(
     old: CaseRow,
     feature_version: int,
     descriptors: Blocks,
-    embeddings: Mapping[str, Blocks],
+    model_version: str,
+    embedding: Blocks,
 ) -> None:
     """Unless the case has been analyzed again or forgotten since `old` was read."""
     row = session.get(CaseRow, old.id)
     if row and row.working_set == old.working_set:
-        row.feature_version, row.descriptors = feature_version, cases.pack(descriptors)
+        row.feature_version, row.descriptors = feature_version, embeddings.pack(descriptors)
         cases.touch(session, row)
-        session.execute(delete(EmbeddingRow).where(EmbeddingRow.case_id == row.id))
-        session.add_all(
-            EmbeddingRow(case_id=row.id, model_version=version, blocks=cases.pack(blocks))
-            for version, blocks in embeddings.items()
-        )
-
-
-def set_counter(session: Session, name: str, value: int) -> None:
-    session.merge(CounterRow(name=name, value=value))
+        embeddings.replace(session, row.id, model_version, embedding)

@@ -33,10 +33,6 @@ def by_uid(session: Session, uid: str) -> StudyRow | None:
     return session.scalar(select(StudyRow).where(StudyRow.uid == uid))
 
 
-def by_ids(session: Session, ids: Collection[int]) -> Sequence[StudyRow]:
-    return session.scalars(select(StudyRow).where(StudyRow.id.in_(ids)).order_by(StudyRow.id)).all()
-
-
 def ids_by_uid(session: Session, uids: Collection[str]) -> Sequence[int]:
     return session.scalars(select(StudyRow.id).where(StudyRow.uid.in_(uids))).all()
 
@@ -130,6 +126,14 @@ def instances(session: Session, study_id: int, uids: Collection[str] | None = No
     """In order of arrival, with those that were set aside."""
     query = select(InstanceRow).where(InstanceRow.study_id == study_id).order_by(InstanceRow.id)
     return session.scalars(query if uids is None else query.where(InstanceRow.uid.in_(uids))).all()
+
+
+def heights(session: Session, study_id: int) -> Sequence[tuple[str, str, str, list[float]]]:
+    """The series UID, UID, modality and slice heights of each admitted instance, without loading its row."""
+    query = select(InstanceRow.series_uid, InstanceRow.uid, InstanceRow.modality, InstanceRow.heights_mm)
+    return session.execute(
+        query.where(InstanceRow.study_id == study_id, InstanceRow.set_aside.is_(None))
+    ).all()
 
 
 def arrived_series(session: Session, study_id: int) -> Sequence[tuple[str, str, int]]:

@@ -4,7 +4,18 @@ from datetime import date
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from cbir_node.extents import Extent
@@ -185,6 +196,10 @@ class CaseRow(Row):
     descriptors: Mapped[bytes] = mapped_column(deferred=True)
 
     study: Mapped[StudyRow] = relationship(foreign_keys=[study_id], lazy="joined", innerjoin=True)
+
+    @classmethod
+    def is_of(cls, analysis: str, feature_version: int) -> ColumnElement[bool]:
+        return (cls.analysis == analysis) & (cls.feature_version == feature_version)
 
     @property
     def study_ids(self) -> list[int]:

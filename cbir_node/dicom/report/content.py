@@ -58,7 +58,8 @@ class ReportContent:
 
     def finding_heading(self, index: int) -> str:
         finding = self.findings[index]
-        return f"Finding {index + 1}: {finding.kind}, {finding.name}"
+        kind = "" if finding.kind in finding.name else f"{finding.kind}, "
+        return f"Finding {index + 1}: {kind}{finding.name}"
 
     def finding_details(self, index: int) -> str:
         finding = self.findings[index]

@@ -15,13 +15,14 @@ from datetime import date, timedelta
 from fnmatch import fnmatchcase
 
 from cbir_node.dicom.archive import Matches, Values
+from cbir_node.dicom.instances import PATIENT_KEYWORDS
 from cbir_node.patients import Patient
 
 MODALITIES = ("CT", "PT", "MR")
 STUDY_KEYS = dict.fromkeys(
     (
         *("StudyInstanceUID", "StudyDate", "StudyTime", "AccessionNumber", "StudyID"),
-        *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+        *PATIENT_KEYWORDS,
         *("ModalitiesInStudy", "NumberOfStudyRelatedSeries", "NumberOfStudyRelatedInstances"),
     ),
     "",
@@ -47,11 +48,10 @@ class ListedStudy:
 
     @classmethod
     def of(cls, row: Values) -> "ListedStudy":
-        keywords = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex")
         return cls(
             row["StudyInstanceUID"],
             _day(row),
-            Patient(*(row[keyword] for keyword in keywords)),
+            Patient(*(row[keyword] for keyword in PATIENT_KEYWORDS)),
             number(row["NumberOfStudyRelatedSeries"]),
             number(row["NumberOfStudyRelatedInstances"]),
         )
