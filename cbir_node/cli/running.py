@@ -1,12 +1,16 @@
 """Commands that run the node."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cbir_node.cli import context
 from cbir_node.cli.display import plain, say, table
 from cbir_node.errors import Refused
+from cbir_node.logs import configure_logging
+
+if TYPE_CHECKING:
+    from cbir_node.services.node import Node
 
 app = typer.Typer()
 
@@ -22,7 +26,7 @@ def serve(
     from cbir_node.services import supervisor
 
     supervisor.serve(
-        context.node(),
+        _logging_node(),
         supervisor.stop_on_signals(),
         listener=listener,
         workers=workers,
@@ -36,7 +40,7 @@ def worker() -> None:
     """Run workers only, for another host."""
     from cbir_node.services import supervisor
 
-    supervisor.work(context.node(), supervisor.stop_on_signals())
+    supervisor.work(_logging_node(), supervisor.stop_on_signals())
 
 
 @app.command()
@@ -59,3 +63,10 @@ def check() -> None:
     say(table(("Check", "Result", "Detail"), ((one.name, verdicts[one.is_ok], one.detail) for one in checks)))
     if failed := [one for one in checks if not one.is_ok]:
         raise Refused(" ".join(f"Check of {one.name} failed: {one.detail}" for one in failed))
+
+
+def _logging_node() -> "Node":
+    """The supervisor's lines share a log with those of its parts."""
+    node = context.node()
+    configure_logging(node.settings.log_level, node.settings.log_format)
+    return node
