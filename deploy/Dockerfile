@@ -7,11 +7,10 @@ RUN python -m venv /opt/cbir-node \
  && /opt/cbir-node/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgresql]'
 
 FROM python:3.11-slim
-RUN useradd --system --uid 10001 --create-home --home-dir /var/lib/cbir-node cbir-node \
+RUN useradd --uid 10001 --create-home --home-dir /var/lib/cbir-node cbir-node \
  && chmod 700 /var/lib/cbir-node
 COPY --from=build /opt/cbir-node /opt/cbir-node
-# The installation is read-only, so compiled kernels and font lists are kept with the data.
-ENV PATH=/opt/cbir-node/bin:$PATH XDG_CACHE_HOME=/var/lib/cbir-node/cache
+ENV PATH=/opt/cbir-node/bin:$PATH
 USER 10001
 VOLUME /var/lib/cbir-node
 EXPOSE 11112 8080
