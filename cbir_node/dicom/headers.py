@@ -20,6 +20,7 @@ MOST_NESTING = 64
 _SHORT_VRS, _LONG_VRS = (
     {vr.encode() for vr in vrs} for vrs in (EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32)
 )
+_VRS = _SHORT_VRS | _LONG_VRS
 _DELIMITERS = (0xFFFEE00D, 0xFFFEE0DD)
 _CHARACTER_SET, _PIXEL_REPRESENTATION = 0x00080005, 0x00280103
 _LARGEST_SHARED_BYTES = 4096
@@ -46,12 +47,13 @@ class Header:
     places: dict[int, tuple[int, int, int]]
     """By tag: where each top-level element starts, where its value starts, and where it ends."""
 
-    def raw(self, tag: int) -> tuple[bytes | None, bytes]:
-        """The VR that an element states, and its value."""
-        start, value_start, end = self.places[tag]
-        return None if self.is_implicit else self.content[start + 4 : start + 6], self.content[
-            value_start:end
-        ]
+    def raw(self, tag: int, most_bytes: int) -> tuple[bytes | None, bytes] | None:
+        """The VR that an element states, and its value unless that is longer."""
+        if (place := self.places.get(tag)) is None:
+            return None
+        start, value_start, end = place
+        value = self.content[value_start:end] if end - value_start <= most_bytes else b""
+        return None if self.is_implicit else self.content[start + 4 : start + 6], value
 
     def parsed(self, tag: int) -> Dataset:
         """One element, with those on which its character set and its VR depend. It must not be changed."""
@@ -65,7 +67,7 @@ def find_elements(buffer: bytes | mmap.mmap, first: int, last_tag: int) -> tuple
     """The little endian elements from a position up to a tag. Without a `Stop`, the buffer ended first."""
     places: dict[int, tuple[int, int, int]] = {}
     # Files state the wrong transfer syntax, and some explicit ones have implicit sequences.
-    is_implicit = buffer[first + 4 : first + 6] not in _SHORT_VRS | _LONG_VRS
+    is_implicit = buffer[first + 4 : first + 6] not in _VRS
     short_vrs, long_vrs = ((), ()) if is_implicit else (_SHORT_VRS, _LONG_VRS)
     position, size, depth, stop = first, len(buffer), 0, None
     while position + 8 <= size:

@@ -21,6 +21,7 @@ Key = str | int
 """A keyword, or the number of a private tag."""
 
 _TEXT_VRS = frozenset(b"AS CS DA DS DT IS LO PN SH TM UI".split())
+_LONGEST_PLAIN_BYTES = 256
 _UNPARSABLE = (
     *(BytesLengthException, EOFError, LookupError, NotImplementedError, OSError, RecursionError),
     *(AttributeError, TypeError, ValueError, struct.error),
@@ -47,11 +48,7 @@ class Tags:
         return "\\".join(self.texts(key))
 
     def numbers(self, key: Key) -> tuple[float, ...]:
-        try:
-            values = tuple(map(float, self.texts(key)))
-        except ValueError:
-            return ()
-        return values if all(map(math.isfinite, values)) else ()
+        return _numbers(self.texts(key))
 
     def number(self, key: Key) -> float | None:
         values = self.numbers(key)
@@ -107,15 +104,20 @@ def _lookup(key: Key) -> tuple[int, bytes]:
 
 
 def _raw(layer: Layer, tag: int) -> tuple[bytes | None, bytes] | None:
-    """An element's stated VR and its bytes, which are empty unless they are at hand and little endian."""
+    """An element's stated VR and its bytes, which are empty unless they are few and little endian."""
     if isinstance(layer, Header):
-        return layer.raw(tag) if tag in layer.places else None
+        return layer.raw(tag, _LONGEST_PLAIN_BYTES)
     element = layer.get_item(tag, keep_deferred=True)
-    if isinstance(element, RawDataElement) and element.is_little_endian:
+    if (
+        isinstance(element, RawDataElement)
+        and element.is_little_endian
+        and element.length <= _LONGEST_PLAIN_BYTES
+    ):
         return element.VR.encode() if element.VR else None, element.value or b""
     return None if element is None else (None, b"")
 
 
+@lru_cache(maxsize=256)
 def _plain(vr: bytes, stated_vr: bytes | None, value: bytes) -> tuple[str, ...]:
     """A plain ASCII value straight from its bytes, which is ten times quicker than converting it."""
     if stated_vr not in (vr, None):
@@ -126,6 +128,15 @@ def _plain(vr: bytes, stated_vr: bytes | None, value: bytes) -> tuple[str, ...]:
         return ()
     text = value.decode().replace("\0", "").strip()
     return tuple(map(str.strip, text.split("\\"))) if "\\" in text else (text,) * bool(text)
+
+
+@lru_cache(maxsize=64)
+def _numbers(texts: tuple[str, ...]) -> tuple[float, ...]:
+    try:
+        values = tuple(map(float, texts))
+    except ValueError:
+        return ()
+    return values if all(map(math.isfinite, values)) else ()
 
 
 def _converted(layer: Layer, tag: int) -> tuple[str, ...]:
