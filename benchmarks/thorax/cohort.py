@@ -13,8 +13,8 @@ from cbir_node.phantoms.chest_drawing import draw_chest
 from cbir_node.phantoms.chest_lesions import PATTERNS, Pattern
 from cbir_node.phantoms.chest_study import ChestStudy, simulate
 
-FITTING, DEVELOPMENT, TEST = 1, 2, 3
-"""Seeds. The shipped models are fitted on the first, and the rules were worked out on the second."""
+FITTING, CROWDS, TEST = 1, (11, 12, 13, 14), 3
+"""Seeds. The shipped models are fitted on the first two. The rules were worked out on 2, 4 and 5."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +44,10 @@ class Entry:
     def again(self) -> "Entry":
         return replace(self, visit=self.visit + 1)
 
-    def make(self) -> ChestStudy:
+    def make(self, more_nodes: int = 0) -> ChestStudy:
         rng = np.random.default_rng([self.seed, self.number])
         chest = real_chest(self.real) if self.real else draw_chest(rng, 2.5)
-        return simulate(chest, self.pattern, rng, visit=self.visit)
+        return simulate(chest, self.pattern, rng, visit=self.visit, more_nodes=more_nodes)
 
 
 def cohort(seed: int, *, per_pattern: int, normals: int, real_normals: int | None = None) -> list[Entry]:

@@ -2,11 +2,12 @@
 
     python -m benchmarks.thorax.evaluate WORK
 
-It writes results.md, the curve and the contact sheets into the folder WORK, beside 4 GB of DICOM and
-the node's data. A second run reuses what is there, so start from an empty folder after any change.
+WORK is the folder in which `fit` has left a detector for each real chest. This writes results.md, the curve
+and the contact sheets there, beside 3 GB of DICOM and the node's data. A second run reuses the baselines.
 """
 
 import argparse
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,28 +15,28 @@ from pathlib import Path
 import numpy as np
 from joblib import Memory
 from numpy.typing import NDArray
-from rich.progress import track
 
 from benchmarks.thorax import baselines, figures, tables, through_node
 from benchmarks.thorax.cohort import TEST, Entry, cohort
-from benchmarks.thorax.fit import PRIOR, fitting_cohort, see, seen_in
+from benchmarks.thorax.fit import PRIOR, detector_folder, fitting_cohort, see, seen_in
 from benchmarks.thorax.observation import Observation, observe
+from benchmarks.thorax.parallel import in_parallel
 from benchmarks.thorax.rankings import ranked
 from cbir_node.analyses.thorax import matching
 from cbir_node.analyses.thorax.analysis import Thorax
 from cbir_node.analyses.thorax.regions import find_regions
 from cbir_node.retrieval.gallery import Gallery
+from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.triplets import learn_weights
 
-_MIRROR = np.diag([-1.0, 1, 1, 1])
+_MIRROR, _MIRRORED_VISIT = np.diag([-1.0, 1, 1, 1]), 9
 
 
 def _fit_baselines() -> tuple[baselines.Fitted, dict[str, NDArray[np.float32]]]:
     """On the studies, and by the learning, that gave the shipped model."""
     entries = fitting_cohort()
     fitted = baselines.fit_baselines([see(entry) for entry in entries[:24]])
-    scenes = (see(entry).scene for entry in track(entries, "Fitting the baselines"))
-    cases = [baselines.describe(scene, find_regions(scene), fitted) for scene in scenes]
+    cases = in_parallel("Fitting the baselines", _as_the_baselines_see, entries, fitted)
     labels, patients = [entry.label for entry in entries], [entry.number for entry in entries]
     weights = {}
     for name, method in baselines.METHODS.items():
@@ -47,14 +48,20 @@ def _fit_baselines() -> tuple[baselines.Fitted, dict[str, NDArray[np.float32]]]:
     return fitted, weights
 
 
-def _first_visit(work: Path, entry: Entry, fitted: baselines.Fitted) -> Observation:
+def _as_the_baselines_see(entry: Entry, fitted: baselines.Fitted) -> baselines.Description:
+    scene = see(entry).scene
+    return baselines.describe(scene, find_regions(scene), fitted)
+
+
+def _first_visit(entry: Entry, work: Path, fitted: baselines.Fitted) -> Observation:
     study = entry.make()
     through_node.write(work, entry, study)
-    return observe(seen_in(entry, study), study.ct, fitted)
+    return observe(seen_in(entry, study), study.ct, fitted, Model.load(detector_folder(work, entry.real)))
 
 
-def _write(work: Path, entry: Entry, *, mirrored: bool) -> None:
-    study = replace(entry, visit=0).make().moved(_MIRROR) if mirrored else entry.make()
+def _write(entry: Entry, work: Path) -> None:
+    is_mirrored = entry.visit == _MIRRORED_VISIT
+    study = replace(entry, visit=0).make().moved(_MIRROR) if is_mirrored else entry.make()
     through_node.write(work, entry, study)
 
 
@@ -85,22 +92,20 @@ def main() -> None:
     )
     parser.add_argument("work", type=Path)
     work = parser.parse_args().work.resolve()
-    cached = Memory(work / "cache", verbose=0).cache
-    ask = cached(through_node.index_and_search)
+    shutil.rmtree(work / "node", ignore_errors=True)
 
     entries = cohort(TEST, per_pattern=3, normals=20, real_normals=4)
-    fitted, weights = cached(_fit_baselines)()
-    seen = [cached(_first_visit)(work, entry, fitted) for entry in track(entries, "Simulating")]
-    records = ask(work, entries)
+    fitted, weights = Memory(work / "cache", verbose=0).cache(_fit_baselines)()
+    seen = in_parallel("Simulating", _first_visit, entries, work, fitted)
+    records = through_node.index_and_search(work, entries)
 
     diseased = [entry for entry in entries if entry.pattern]
-    again, mirrored = (
-        [entry.again() for entry in diseased[::5]],
-        [replace(e, visit=9) for e in diseased[2::14]],
+    again = [entry.again() for entry in diseased]
+    mirrored = [replace(entry, visit=_MIRRORED_VISIT) for entry in diseased[2::14]]
+    in_parallel("Scanning again, and mirroring", _write, [*again, *mirrored], work)
+    again_records, mirrored_records = (
+        through_node.index_and_search(work, more) for more in (again, mirrored)
     )
-    for entry in track([*again, *mirrored], "Scanning again, and mirroring"):
-        cached(_write)(work, entry, mirrored=entry in mirrored)
-    again_records, mirrored_records = ask(work, again), ask(work, mirrored)
 
     position = {record["study_uid"]: index for index, record in enumerate(records)}
     lists = {

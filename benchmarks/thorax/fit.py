@@ -1,25 +1,26 @@
-"""Fits the shipped thorax detector and model, on synthetic chests alone.
+"""Fits the shipped thorax detector and model, and a detector without each real chest, for `evaluate`.
 
-python -m benchmarks.thorax.fit
+python -m benchmarks.thorax.fit WORK
 """
 
+import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.progress import track
-from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from benchmarks.thorax.cohort import FITTING, Entry, cohort
-from benchmarks.thorax.truth import assign
+from benchmarks.thorax.crowds import crowded_cohort, fit_networks, lesson_from
+from benchmarks.thorax.parallel import in_parallel
+from benchmarks.thorax.real_chests import LANDMARKS
 from cbir_node.analyses.contract import Example
 from cbir_node.analyses.thorax.analysis import MODEL
 from cbir_node.analyses.thorax.anatomy import Zone
 from cbir_node.analyses.thorax.description import ROI_FEATURES, describe
-from cbir_node.analyses.thorax.detection import DETECTOR, TUMOR, abnormal_foci, detect, kind_features
+from cbir_node.analyses.thorax.detection import DETECTOR, detect
 from cbir_node.analyses.thorax.findings import finding, outline
 from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
 from cbir_node.analyses.thorax.rings import BINS
@@ -43,7 +44,7 @@ PRIOR = np.concatenate(
 """Where learning starts, in the order of `matching.WEIGHTS`: side, site and nodal pattern decide the
 stage and count most; then the tumor's looks; then the nodes' looks."""
 _STIFFNESS = 0.02
-_FITTED_ON = "synthetic chests, by python -m benchmarks.thorax.fit"
+_SVM_STUDIES = 72
 _REGIONS_PER_CLASS = 150
 
 
@@ -104,37 +105,40 @@ def fit_svm(
     return np.column_stack([svm.coef_, svm.intercept_]).astype(np.float32)
 
 
-def fit_detector(studies: Sequence[Seen]) -> Model:
-    regions = [find_regions(seen.scene) for seen in track(studies, "Regions")]
-    samples = [region_samples(*pair) for pair in zip(studies, regions, strict=True)]
+def _regions_of(entry: Entry) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+    seen = see(entry)
+    regions = find_regions(seen.scene)
+    rows, classes = region_samples(seen, regions)
+    return regions.features[rows], classes
+
+
+def fit_detectors(work: Path) -> None:
+    features, classes = zip(
+        *in_parallel("Regions", _regions_of, fitting_cohort()[:_SVM_STUDIES]), strict=True
+    )
     # As in the paper, a spurious ROI costs less than a missed one. Later rules remove it.
-    svm = fit_svm(
-        [r.features[rows] for r, (rows, _) in zip(regions, samples, strict=True)],
-        [c for _, c in samples],
-        150,
-    )
-    features, is_tumor = [], []
-    for seen, found in zip(studies, regions, strict=True):
-        foci = abnormal_foci(seen.scene, found.classify(svm))
-        rows = kind_features(seen.scene, foci)
-        for row, lesion in assign([focus.center_mm for focus in foci], seen.lesions).items():
-            features.append(rows[row])
-            is_tumor.append(seen.lesions[lesion].kind == TUMOR)
-    kinds = LogisticRegression(C=10, fit_intercept=False).fit(features, is_tumor).coef_[0]
-    return Model(
-        {"svm": svm, "kinds": kinds.astype(np.float32)}, {"fitted_on": _FITTED_ON, "studies": len(studies)}
-    )
+    svm = fit_svm(features, classes, 150)
+    lessons = in_parallel("Crowded chests", lesson_from, crowded_cohort(), svm)
+    left_out = [None, *LANDMARKS]
+    folds = [[lesson for lesson in lessons if name is None or lesson.real != name] for name in left_out]
+    for name, fold, networks in zip(
+        left_out, folds, in_parallel("Networks", fit_networks, folds), strict=True
+    ):
+        real = sorted({lesson.real for lesson in fold if lesson.real})
+        manifest = {"fitted_on": ["synthetic chests", *real], "studies": len(fold)}
+        Model({"svm": svm, **networks}, manifest).save(detector_folder(work, name))
 
 
-def example(seen: Seen, detector: Model) -> Example | None:
-    scene = seen.scene
-    detection = detect(scene, detector)
+def detector_folder(work: Path, real: str | None) -> Path:
+    """Of the detector that has not seen this real chest. The shipped one has seen no synthetic test chest."""
+    return work / "detectors" / real if real else DETECTOR
+
+
+def example(entry: Entry) -> Example | None:
+    scene = see(entry).scene
+    detection = detect(scene, Model.load(DETECTOR))
     findings = [finding(scene, lesion, outline(scene, lesion.focus)) for lesion in detection.lesions]
-    return (
-        Example(describe(scene, detection, findings), seen.entry.number, seen.entry.label)
-        if findings
-        else None
-    )
+    return Example(describe(scene, detection, findings), entry.number, entry.label) if findings else None
 
 
 def twins(patients: NDArray[np.int64]) -> NDArray[np.intp]:
@@ -146,20 +150,18 @@ def twins(patients: NDArray[np.int64]) -> NDArray[np.intp]:
 def fit_model(examples: Sequence[Example]) -> Model:
     cases, everyone = Cases(examples), np.arange(len(examples))
     weights = cases.learn(everyone, PRIOR, _STIFFNESS, twins(cases.patients))
-    manifest = {"fitted_on": _FITTED_ON, "studies": len(examples), "weights": "shipped"}
+    manifest = {"fitted_on": ["synthetic chests"], "studies": len(examples), "weights": "shipped"}
     own = Model({"weights": weights}, manifest | {"unrelated": cases.unrelated_distance(weights, everyone)})
     return with_topics(own, cases, own)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", type=Path)
+    fit_detectors(parser.parse_args().work)
     entries = fitting_cohort()
-    studies = [see(entry) for entry in track(entries, "Simulating")]
-    detector = fit_detector(studies)
-    detector.save(DETECTOR)
-    again = (
-        see(entry.again()) for entry in track(entries[: len(entries) // 2], "Scanning half of them again")
-    )
-    fit_model([found for seen in chain(studies, again) if (found := example(seen, detector))]).save(MODEL)
+    again = [entry.again() for entry in entries[: len(entries) // 2]]
+    fit_model(list(filter(None, in_parallel("Describing", example, [*entries, *again])))).save(MODEL)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,14 @@ from benchmarks.thorax import baselines
 from benchmarks.thorax.cohort import Entry
 from benchmarks.thorax.fit import Seen
 from cbir_node.analyses.thorax.description import describe
-from cbir_node.analyses.thorax.detection import detect, shipped_detector
+from cbir_node.analyses.thorax.detection import detect
 from cbir_node.analyses.thorax.findings import finding, outline
 from cbir_node.analyses.thorax.key_images import key_images
 from cbir_node.cases import Blocks
 from cbir_node.imaging.pictures import Picture
 from cbir_node.imaging.volume import Volume
 from cbir_node.phantoms.chest_study import Lesion
+from cbir_node.retrieval.model import Model
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,9 +26,9 @@ class Observation:
     pictures: tuple[Picture, ...]
 
 
-def observe(seen: Seen, ct: Volume, fitted: baselines.Fitted) -> Observation:
+def observe(seen: Seen, ct: Volume, fitted: baselines.Fitted, detector: Model) -> Observation:
     scene = seen.scene
-    detection = detect(scene, shipped_detector())
+    detection = detect(scene, detector)
     baseline = baselines.describe(scene, detection.regions, fitted)
     if not detection.lesions:
         return Observation(seen.entry, seen.lesions, baseline, None, ())

@@ -1,4 +1,7 @@
-"""Writes studies as DICOM, and asks the node's own commands about them."""
+"""Writes studies as DICOM, and asks the node's own commands about them.
+
+Run as a module, it is the `cbir-node` command with the detector whose folder is its first argument.
+"""
 
 import json
 import os
@@ -9,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.thorax.cohort import Entry
+from benchmarks.thorax.fit import detector_folder
+from cbir_node.analyses.thorax import detection
+from cbir_node.cli import main
 from cbir_node.dicom.synthesis import SyntheticStudy, write_study
 from cbir_node.patients import Patient
 from cbir_node.phantoms.chest_study import ChestStudy
@@ -28,10 +34,10 @@ def write(work: Path, entry: Entry, study: ChestStudy) -> None:
 
 def index_and_search(work: Path, entries: Sequence[Entry]) -> list[Record]:
     """The record of each study, with its similar cases among all that have been indexed so far."""
-    _run(work, "index", *(str(_folder(work, entry)) for entry in entries))
-    records = {
-        record["accession"]: record for record in _run(work, "similar", *(e.accession for e in entries))
-    }
+    for real in dict.fromkeys(entry.real for entry in entries):
+        _run(work, real, "index", *(str(_folder(work, entry)) for entry in entries if entry.real == real))
+    found = _run(work, None, "similar", *(entry.accession for entry in entries))
+    records = {record["accession"]: record for record in found}
     return [records[entry.accession] for entry in entries]
 
 
@@ -39,12 +45,17 @@ def _folder(work: Path, entry: Entry) -> Path:
     return work / "dicom" / entry.accession
 
 
-def _run(work: Path, command: str, *arguments: str) -> list[Record]:
+def _run(work: Path, real: str | None, command: str, *arguments: str) -> list[Record]:
     done = subprocess.run(
-        [Path(sys.executable).with_name("cbir-node"), command, *arguments, "--json"],
+        [sys.executable, "-m", __name__, detector_folder(work, real), command, *arguments, "--json"],
         env={**os.environ, "CBIR_NODE_DATA_DIR": str(work / "node")},
         stdout=subprocess.PIPE,
         check=True,
     )
     records: list[Record] = json.loads(done.stdout)
     return records
+
+
+if __name__ == "__main__":
+    detection.DETECTOR = Path(sys.argv.pop(1))
+    main.run()

@@ -56,6 +56,18 @@ def place_lesions(chest: Chest, pattern: Pattern, rng: np.random.Generator) -> l
             raise ValueError(f"This chest has no room for {pattern}.")
 
 
+def crowded(chest: Chest, placed: list[Placed], count: int, rng: np.random.Generator) -> list[Placed]:
+    """With up to so many more nodes: near the stations, and anywhere in the upper mediastinum."""
+    stations = [*_stations(chest, "left").values(), *_stations(chest, "right").values()]
+    stations += [chest.landmarks.subcarinal, *(point for point in stations if point[2] > 70)]
+    anywhere = chest.ct.grid.to_patient(np.argwhere(chest.parts == Part.MEDIASTINUM)[::50])
+    for number in range(count):
+        near = rng.choice(stations if number % 4 else anywhere[anywhere[:, 2] > -35])
+        if node := _node(chest, "crowd", near + rng.normal(0, 4, 3), placed, rng):
+            placed = [*placed, node]
+    return placed
+
+
 def _tumor(chest: Chest, pattern: Pattern, radius_mm: float, rng: np.random.Generator) -> Placed | None:
     grid, outward = chest.ct.grid, OUTWARD[pattern.side]
     lung = chest.parts == (Part.LEFT_LUNG if pattern.side == "left" else Part.RIGHT_LUNG)
@@ -119,14 +131,22 @@ def _nodes(chest: Chest, pattern: Pattern, tumor: Placed, rng: np.random.Generat
         stations = others if number else first
         for choice in rng.permutation(len(stations)):
             name, point = stations[choice]
-            center, radius_mm = point + rng.uniform(-3, 3, 3), rng.uniform(4, 11)
-            if all(
-                np.linalg.norm(center - other.center_mm) > 1.1 * (radius_mm + other.radius_mm) + _NODE_GAP_MM
-                for other in placed
-            ):
-                shape = _sparing_airways(chest, lump(chest.ct.grid, center, radius_mm, rng))
-                placed.append(Placed("node", name, center, radius_mm, shape))
+            if node := _node(chest, name, point + rng.uniform(-3, 3, 3), placed, rng):
+                placed.append(node)
                 break
         if len(placed) == 1:
             return None
     return placed[1:]
+
+
+def _node(
+    chest: Chest, name: str, center: Points, others: list[Placed], rng: np.random.Generator
+) -> Placed | None:
+    radius_mm = rng.uniform(4, 11)
+    if any(
+        np.linalg.norm(center - other.center_mm) <= 1.1 * (radius_mm + other.radius_mm) + _NODE_GAP_MM
+        for other in others
+    ):
+        return None
+    shape = _sparing_airways(chest, lump(chest.ct.grid, center, radius_mm, rng))
+    return Placed("node", name, center, radius_mm, shape)

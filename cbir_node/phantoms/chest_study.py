@@ -11,7 +11,7 @@ from cbir_node.imaging.smoothing import FWHM_PER_SIGMA, gaussian, smoothed
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.phantoms.chest import Chest
 from cbir_node.phantoms.chest_drawing import draw_chest
-from cbir_node.phantoms.chest_lesions import Pattern, Placed, place_lesions
+from cbir_node.phantoms.chest_lesions import Pattern, Placed, crowded, place_lesions
 from cbir_node.phantoms.chest_uptake import normal_uptake
 from cbir_node.phantoms.shapes import Field, offsets, ripple
 
@@ -75,21 +75,29 @@ def chest_study(seed: int, pattern: Pattern | None, *, coarse: bool = False, vis
 
 
 def simulate(
-    chest: Chest, pattern: Pattern | None, rng: np.random.Generator, *, coarse: bool = False, visit: int = 0
+    chest: Chest,
+    pattern: Pattern | None,
+    rng: np.random.Generator,
+    *,
+    coarse: bool = False,
+    visit: int = 0,
+    more_nodes: int = 0,
 ) -> ChestStudy:
-    """Any chest, with disease and normal uptake, scanned."""
+    """Any chest, with disease and normal uptake, scanned. `more_nodes` may go beyond the pattern."""
     visits = rng.spawn(visit + 1)
     scanners = [Scanner.drawn(each, coarse=coarse) for each in visits]
-    return _scan(_implant(chest, pattern, scanners[0], rng), scanners[visit], visits[visit])
+    return _scan(_implant(chest, pattern, more_nodes, scanners[0], rng), scanners[visit], visits[visit])
 
 
-def _implant(chest: Chest, pattern: Pattern | None, scanner: Scanner, rng: np.random.Generator) -> ChestStudy:
+def _implant(
+    chest: Chest, pattern: Pattern | None, more_nodes: int, scanner: Scanner, rng: np.random.Generator
+) -> ChestStudy:
     """The patient as a perfect scanner would see them: on the chest's grid, without blur or noise."""
     blood_suv = rng.uniform(1.2, 2.4)
     uptake, decoys = normal_uptake(chest, rng)
     ct, pet = chest.ct.with_values(chest.ct.values.copy()), chest.ct.with_values(uptake * blood_suv)
     lesions = []
-    for placed in place_lesions(chest, pattern, rng) if pattern else []:
+    for placed in crowded(chest, place_lesions(chest, pattern, rng) if pattern else [], more_nodes, rng):
         # Small lesions read low, so the range of SUVmax grows with size.
         if placed.kind == "tumor":
             low, high = max(2.5, 1.2 * blood_suv + placed.radius_mm / 12), min(40, 2.5 * placed.radius_mm)

@@ -4,7 +4,8 @@ Every feature is divided by a unit: the value below which a difference is mostly
 that unit to the denominator of the paper's Eq. 3, which keeps each term within [0, 1] and calm near zero.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,21 +114,26 @@ def _pattern(lesions: Sequence[Lesion]) -> list[float]:
     """What decides the stage: the main tumor's side and site, and where the nodes lie in relation to it."""
     main = lesions[0]
     tumors = [lesion for lesion in lesions if lesion.kind == TUMOR]
-    nodes = [lesion.place for lesion in lesions if lesion.kind == NODE]
-    far = [node for node in nodes if node.outward != main.place.outward and node.region != SUBCARINAL]
+    nodes = [lesion for lesion in lesions if lesion.kind == NODE]
+    far = [n for n in nodes if n.place.outward != main.place.outward and n.place.region != SUBCARINAL]
     near = [node for node in nodes if node not in far]
     return [
         main.place.outward > 0,
         main.place.outward < 0,
         *(main.place.sites * bool(tumors)),
         not tumors,
-        len(tumors) > 1,
-        any(tumor.place.outward != main.place.outward for tumor in tumors),
-        not nodes,
-        bool(near and not far),
-        bool(far),
-        any(node.region == HILAR for node in near),
-        any(node.region not in (HILAR, SUPRACLAVICULAR) for node in near),
-        any(node.region == SUPRACLAVICULAR for node in nodes),
-        len(nodes) / 2,
+        _any(tumors[1:]),
+        _any(tumor for tumor in tumors if tumor.place.outward != main.place.outward),
+        1 - _any(nodes),
+        _any(near) * (1 - _any(far)),
+        _any(far),
+        _any(node for node in near if node.place.region == HILAR),
+        _any(node for node in near if node.place.region not in (HILAR, SUPRACLAVICULAR)),
+        _any(node for node in nodes if node.place.region == SUPRACLAVICULAR),
+        sum(node.focus.certainty for node in nodes) / 2,
     ]
+
+
+def _any(lesions: Iterable[Lesion]) -> float:
+    """The chance that at least one of them is real, so that one doubtful node does not decide the list."""
+    return 1 - math.prod(1 - lesion.focus.certainty for lesion in lesions)

@@ -11,9 +11,11 @@ from scipy.spatial import KDTree
 
 from cbir_node.analyses.thorax.anatomy import Zone
 from cbir_node.analyses.thorax.foci import Focus, above, find_foci, joined, parts
+from cbir_node.analyses.thorax.networks import log_odds
 from cbir_node.analyses.thorax.normal_uptake import BROWN_FAT, HEART, NOISE, is_pulmonary, normal_cause
 from cbir_node.analyses.thorax.places import Place, locate
 from cbir_node.analyses.thorax.regions import Regions, Tissue, find_regions
+from cbir_node.analyses.thorax.review import reviewed
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging import masks
 from cbir_node.imaging.lungs import STEP_MM
@@ -23,8 +25,9 @@ from cbir_node.retrieval.model import Model
 DETECTOR = Path(__file__).with_name("detector")
 TUMOR, NODE = "tumor", "node"
 
-_FIRST_TUMOR_ODDS, _FURTHER_TUMOR_ODDS = -2.6, 1.5
-"""In logits. A chest with lesions usually has one tumor, and seldom two."""
+_FIRST_TUMOR_ODDS, _FURTHER_TUMOR_ODDS = -8.0, 1.5
+"""In logits of a network that learned on chests full of nodes. A chest with lesions usually has one tumor,
+and seldom two."""
 _LOBE_GAP_MM = 12.0
 _MASS_MM = 34.0
 """In a lung, anything larger is a tumor, as is the mass that fills a hilum."""
@@ -50,15 +53,15 @@ class Detection:
 
 @cache
 def shipped_detector() -> Model:
-    """`svm` classifies regions, and `kinds` gives the log odds that a lesion is a tumor."""
+    """`svm` classifies regions, and the other arrays are those of `networks`."""
     return Model.load(DETECTOR)
 
 
 def detect(scene: Scene, detector: Model, is_false: Callable[[Focus], bool] | None = None) -> Detection:
     regions = find_regions(scene)
     tissues = regions.classify(detector.arrays["svm"])
-    foci = abnormal_foci(scene, tissues)
-    foci = [focus for focus in _join_lobes(scene, foci, detector) if not (is_false and is_false(focus))]
+    foci = reviewed(scene, _join_lobes(scene, abnormal_foci(scene, tissues), detector), detector)
+    foci = [focus for focus in foci if not (is_false and is_false(focus))]
     lesions = _sort_out(scene, foci, detector)
     zones = scene.anatomy.zones
     hot = tissues == Tissue.ROI
@@ -97,31 +100,39 @@ def _hidden_in(scene: Scene, rois: Mask, focus: Focus, cause: str) -> list[Focus
     ][:1]
 
 
-def kind_features(scene: Scene, foci: Sequence[Focus]) -> NDArray[np.float64]:
-    """What tells a tumor from a node, a row for each focus of a study. The paper uses the first alone."""
+def kind_features(scene: Scene, foci: Sequence[Focus]) -> NDArray[np.float32]:
+    """What tells a tumor from a node, a row for each focus of a study. The paper asks only for lung."""
     greatest = max((len(focus.core) * focus.uptake for focus in foci), default=1)
     rows = []
     for focus in foci:
         place = locate(scene, focus)
-        outward, _, height = place.from_airway_mm
+        outward, behind, height = place.from_airway_mm
         rows.append(
             [
-                focus.around[Zone.LUNG],
+                *focus.around,
+                *focus.inside,
                 min(focus.around[Zone.MEDIASTINUM] + focus.around[Zone.HEART], 0.2) / 0.2,
-                focus.inside[Zone.INLET],
                 min(outward, 70) / 30,
+                np.clip(behind, -60, 60) / 30,
+                np.clip(height, -70, 70) / 30,
                 min(place.from_hilum_mm, 45) / 30,
-                np.clip(-height - 30, 0, 40) / 30 * (focus.around[Zone.LUNG] > 0.25),
                 np.log(focus.diameter_mm / 20),
+                np.log(_solid_mm(scene, focus) / 20),
                 np.sqrt(len(focus.core) * focus.uptake / greatest),
-                1.0,
             ]
         )
-    return np.array(rows)
+    return np.array(rows, dtype=np.float32)
+
+
+def _solid_mm(scene: Scene, focus: Focus) -> float:
+    """The diameter of what is above half its peak, which blur widens less than it does the core."""
+    return float(
+        focus.diameter_mm * np.cbrt(max(len(above(scene, focus.hot, focus.uptake / 2)), 1) / len(focus.hot))
+    )
 
 
 def _tumor_odds(scene: Scene, foci: Sequence[Focus], detector: Model) -> list[float]:
-    return [float(row @ detector.arrays["kinds"]) for row in kind_features(scene, foci)]
+    return log_odds(detector, "kinds", kind_features(scene, foci))
 
 
 def _join_lobes(scene: Scene, foci: list[Focus], detector: Model) -> list[Focus]:

@@ -23,6 +23,7 @@ _VALLEY_IN_NOISE = 2.0
 _MOST_IN_FOOTHILLS = 4.5
 _CORE_SHARE = 1 / 3
 _SHELL_MM = 2.0, 7.0
+_SPOT_MM = 11.0
 _BREATH_MM = 12.0
 """The largest mismatch between PET and CT that is looked for, at the diaphragm."""
 
@@ -49,6 +50,8 @@ class Focus:
     """The share in each `Zone` of a thin shell around the core."""
     thickness_mm: float
     """The diameter of the largest ball in the core."""
+    certainty: float = 1.0
+    """The chance that it is a lesion. Only a faint one is ever in doubt."""
 
     @property
     def bridge(self) -> float:
@@ -74,6 +77,21 @@ def parts(scene: Scene, rois: Mask, focus: Focus, where: Mask | None = None) -> 
         scene, scene.uptake[box] * (owned if where is None else owned & where[box]), _SHALLOW_SHARE
     )
     return _foci(scene, rois, box, hills) if len(hills.peaks) > (where is None) else []
+
+
+def focus_at(scene: Scene, spot: Voxels) -> Focus:
+    """The focus around a voxel that need not be a peak: a small ball, without what is hotter than it."""
+    box, _ = as_mask(scene, spot[None], _SPOT_MM)
+    values, center = scene.uptake[box], spot - _start(box)
+    peak = float(values[tuple(center)])
+    distances_mm = STEP_MM * np.linalg.norm(np.moveaxis(np.indices(values.shape), 0, -1) - center, axis=-1)
+    owned = (distances_mm <= _SPOT_MM) & ((values <= peak) | (distances_mm <= STEP_MM))
+    labels, _ = masks.pieces(
+        owned & (values >= min(1, peak / 2) / 2 + peak / 2) & (distances_mm < _SPOT_MM - 2)
+    )
+    return _focus(
+        scene, spot[None], _FLOOR, _voxels(owned, box), _voxels(labels == labels[tuple(center)], box)
+    )
 
 
 def without_foothills(scene: Scene, focus: Focus) -> Voxels:

@@ -7,7 +7,8 @@ from cbir_node.analyses.thorax.foci import Focus, as_mask
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging.lungs import STEP_MM
 
-NOISE, BROWN_FAT, HEART = "noise", "brown fat", "heart"
+NOISE, BROWN_FAT, HEART, THYROID = "noise", "brown fat", "heart", "thyroid or muscle"
+NOT_ON_CT = "no counterpart on the CT"
 
 _LEAST_IN_LUNG, _LEAST_ELSEWHERE = 0.8, 1.35
 """In multiples of the blood pool, like all uptake here. Aerated lung has about a third."""
@@ -31,8 +32,15 @@ def is_pulmonary(scene: Scene, focus: Focus) -> bool:
     is_bulky = focus.thickness_mm >= max(21, 0.45 * min(focus.diameter_mm, 60))
     at_ventricle = across * anatomy.heart_side > 0 and behind < -20 and height < -40
     if at_ventricle or focus.inside[Zone.ABDOMEN] > 0.3:
-        return bool(is_bulky and lung_around >= 0.56 and in_lung > 0.12 and focus.uptake > _MILD)
+        is_no_ventricle = in_lung > 0.12 or _is_hot_throughout(scene, focus)
+        return bool(is_bulky and lung_around >= 0.56 and is_no_ventricle and focus.uptake > _MILD)
     return bool((is_bulky and lung_around >= 0.3) or (in_lung >= 0.3 and lung_around >= 0.38))
+
+
+def _is_hot_throughout(scene: Scene, focus: Focus) -> bool:
+    """A ventricle has blood in its middle."""
+    box, _ = as_mask(scene, np.round(focus.hot.mean(axis=0, keepdims=True)).astype(np.intp), 9)
+    return bool(focus.thickness_mm > 35 and scene.uptake[box].min() > 0.55 * focus.uptake)
 
 
 def normal_cause(scene: Scene, focus: Focus) -> str | None:
@@ -42,10 +50,11 @@ def normal_cause(scene: Scene, focus: Focus) -> str | None:
     if _is_faint(scene, focus):
         return NOISE
     if np.percentile(hu, 95) < _AERATED_HU:
-        return "no counterpart on the CT"
+        return NOT_ON_CT
     if _is_brown_fat(scene, focus):
         return BROWN_FAT
-    if focus.uptake < _MILD and focus.around[Zone.ABDOMEN] > 0.15 and focus.saddle > 0.65 * focus.uptake:
+    is_broad = focus.saddle > 0.65 * focus.uptake or focus.diameter_mm > 30
+    if focus.uptake < _MILD and focus.around[Zone.ABDOMEN] > 0.15 and is_broad:
         return "liver dome"
     if not pulmonary and (organ := _organ(scene, focus)):
         return organ
@@ -92,7 +101,7 @@ def _organ(scene: Scene, focus: Focus) -> str | None:
     if inside[Zone.WALL] > 0.5 and not in_cavity:
         return "chest wall"
     if focus.center_mm[2] > anatomy.apex_mm - 15 and _is_symmetric(scene, focus):
-        return "thyroid or muscle"
+        return THYROID
     return None
 
 

@@ -71,7 +71,7 @@ def _sites(focus: Focus, hilum_gap_mm: float) -> NDArray[np.float64]:
     """A lesion that reaches the hilum is hilar, whatever else it touches."""
     medial = focus.around[Zone.MEDIASTINUM] + focus.around[Zone.HEART]
     outer = focus.around[Zone.WALL] + focus.around[Zone.INLET]
-    hilar = np.interp(hilum_gap_mm, [10, 22], [1, 0])
+    hilar = np.interp(hilum_gap_mm, [7, 25], [1, 0])
     touching = (1 - hilar) * np.interp(medial + outer, [0.03, 0.11], [0, 1])
     inward = np.interp(medial / max(medial + outer, 1e-6), [0.3, 0.7], [0, 1])
     return np.array([1 - hilar - touching, touching * (1 - inward), hilar, touching * inward])

@@ -1,0 +1,70 @@
+"""A second opinion on what the rules leave close to call, from the network that rates spots."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import expit
+
+from cbir_node.analyses.thorax.anatomy import Zone
+from cbir_node.analyses.thorax.foci import Focus, Voxels, focus_at
+from cbir_node.analyses.thorax.networks import log_odds
+from cbir_node.analyses.thorax.normal_uptake import NOT_ON_CT, THYROID, normal_cause
+from cbir_node.analyses.thorax.scene import Scene
+from cbir_node.analyses.thorax.spots import find_spots, spot_features
+from cbir_node.imaging.lungs import STEP_MM
+from cbir_node.retrieval.model import Model
+
+_KEEP_ODDS, _ADD_ODDS = -1.5, 0.3
+_USUAL_NOISE, _ODDS_PER_NOISE = 0.13, 25.0
+"""The network has seen few scans that are noisier than this, so in those it must be surer to add a spot."""
+_RULES_ODDS = 1.0
+"""What the rules' verdict adds to the network's log odds, where they agree that it is a lesion."""
+_MOST_DOUBTFUL_UPTAKE, _LARGEST_DOUBTFUL_MM = 2.6, 26.0
+"""The network never overrules the rules on anything hotter or larger, nor within the lung."""
+_LEAST_ADDED_UPTAKE = 1.35
+_APART_MM = 8.0
+
+
+def reviewed(scene: Scene, foci: Sequence[Focus], detector: Model) -> list[Focus]:
+    """Without the faint foci that look normal, and with the spots that normal uptake had hidden."""
+    spots = find_spots(scene)
+    if not len(spots):
+        return list(foci)
+    odds = np.array(log_odds(detector, "spots", spot_features(scene, spots)))
+    kept, is_taken = [], np.zeros(len(spots), dtype=bool)
+    for focus in foci:
+        own = odds[_distances_mm(focus.hot, spots) <= STEP_MM].max(initial=-np.inf)
+        if not _is_doubtful(focus):
+            kept.append(focus)
+        elif own > _KEEP_ODDS:
+            kept.append(replace(focus, certainty=float(expit(own + _RULES_ODDS))))
+    for focus in kept:
+        is_taken |= _distances_mm(focus.hot, spots) <= _APART_MM
+    odds -= _ODDS_PER_NOISE * max(scene.noise - _USUAL_NOISE, 0)
+    for index in np.argsort(-odds, kind="stable")[: np.count_nonzero(odds > _ADD_ODDS)]:
+        if not is_taken[index]:
+            focus = replace(focus_at(scene, spots[index]), certainty=float(expit(odds[index])))
+            is_taken |= _distances_mm(focus.hot, spots) <= _APART_MM
+            if _may_hide_a_lesion(scene, focus):
+                kept.append(focus)
+    return kept
+
+
+def _may_hide_a_lesion(scene: Scene, focus: Focus) -> bool:
+    """Not in the chest wall, and in the heart only at the edge of the lung."""
+    is_deep = focus.inside[Zone.WALL] > 0.5 or (
+        focus.inside[Zone.HEART] > 0.5 and focus.around[Zone.LUNG] < 0.15
+    )
+    is_ruled_out = normal_cause(scene, focus) in (THYROID, NOT_ON_CT)
+    return not (is_deep or is_ruled_out) and focus.uptake > _LEAST_ADDED_UPTAKE
+
+
+def _is_doubtful(focus: Focus) -> bool:
+    is_faint = focus.uptake < _MOST_DOUBTFUL_UPTAKE and focus.diameter_mm < _LARGEST_DOUBTFUL_MM
+    return bool(is_faint and focus.around[Zone.LUNG] < 0.62)
+
+
+def _distances_mm(voxels: Voxels, spots: Voxels) -> np.ndarray:
+    return np.asarray(KDTree(voxels).query(spots)[0] * STEP_MM)
