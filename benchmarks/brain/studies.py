@@ -13,7 +13,8 @@ from cbir_node.imaging.icbm import read_nifti
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.phantoms.brain import Deficit
-from cbir_node.series import FDG, MrFacts, PetFacts, Series, StudyImages
+from cbir_node.series import Series, StudyImages
+from tests.support.volumes import series
 
 _FIRST_CORTEX = 100
 _MEDIAL_TEMPORAL = (31, 32, 47, 48)
@@ -56,18 +57,7 @@ def with_atrophy(head: LabelledHead, deficit: Deficit) -> Volume:
 
 
 def as_series(modality: str, volume: Volume) -> Series:
-    """An MR whose headers say nothing, or a PET of FDG."""
-    return Series(
-        uid=modality,
-        modality=modality,
-        frame_of_reference_uid="",
-        grid=volume.grid,
-        largest_step_mm=float(volume.grid.spacing_mm[0]),
-        load=lambda: volume,
-        load_relative=lambda: volume,
-        pet=PetFacts(FDG, None) if modality == "PT" else None,
-        mr=MrFacts() if modality == "MR" else None,
-    )
+    return series(modality, modality, volume, frame_of_reference_uid="")
 
 
 def analyzed(modality: str, volume: Volume) -> Outcome:

@@ -19,7 +19,7 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.lookup.population import DESCRIBED, add_copies, index_synthetic
+from benchmarks.lookup.population import DESCRIBED, SHARES, add_copies, index_synthetic
 from cbir_node.dicom.synthesis import SyntheticStudy, write_study
 from cbir_node.phantoms.chest_lesions import Pattern
 from cbir_node.phantoms.chest_study import chest_study
@@ -29,7 +29,6 @@ from cbir_node.services.audit import Actor
 from tests.support.programs import is_open, until
 from tests.support.sites import Site
 
-SHARES = {"nodule": 0.6, "thorax": 0.3, "brain": 0.1}
 ROUTES = {
     "page": "/lookup?accession={}",
     "page, filtered": "/lookup?accession={}&sex=F&min_age=60&max_age=62&since=2020-01-01&label=*",

@@ -14,12 +14,14 @@ from cbir_node.dicom.synthesis import SyntheticStudy, write_study
 from cbir_node.phantoms.demo_cohort import DemoStudy
 from cbir_node.services.indexing import index_study
 from cbir_node.services.node import Node
-from cbir_node.store import cases
+from cbir_node.store import cases, counters, embeddings
 from cbir_node.store.keys import as_key
 from cbir_node.store.tables import CaseRow, EmbeddingRow, StudyRow
 
+SHARES = {"nodule": 0.6, "thorax": 0.3, "brain": 0.1}
+"""Of a mixed index."""
 DESCRIBED = 300
-"""So many copies have descriptors and their true embedding. The rest are only searched among."""
+"""So many copies have descriptors of their own, and their true embedding. The rest repeat those."""
 _BATCH = 5000
 
 
@@ -31,8 +33,11 @@ def index_synthetic(node: Node, made: Sequence[DemoStudy]) -> None:
         assert record["findings"], record["reason"]
 
 
-def add_copies(node: Node, name: str, count: int) -> list[str]:
-    """Each is a patient of its own, with a random sex, age, day and label. Returns their accessions."""
+def add_copies(node: Node, name: str, count: int, *, is_whole: bool = True) -> list[str]:
+    """Each is a patient of its own, with a random sex, age, day and label. Returns their accessions.
+
+    Unless it `is_whole`, a copy can be searched among, but neither shown nor trained on.
+    """
     analysis, model, rng = node.analyses[name], node.index.model(name), np.random.default_rng(0)
     with node.database.reading() as session:
         originals = list(cases.searchable(session, name, analysis.feature_version))
@@ -45,7 +50,7 @@ def add_copies(node: Node, name: str, count: int) -> list[str]:
     labels = (*node.settings.labels.of(name)[:5], None)
     for start in range(0, count, _BATCH):
         with node.database.writing() as session:
-            clock, rows = cases.advance(session, "clock"), {StudyRow: [], CaseRow: [], EmbeddingRow: []}
+            clock, rows = counters.advance(session, "clock"), {StudyRow: [], CaseRow: [], EmbeddingRow: []}
             for n in range(start, min(start + _BATCH, count)):
                 number, like, is_described = first + n, n % DESCRIBED, n < DESCRIBED
                 source = sources[like]
@@ -60,16 +65,19 @@ def add_copies(node: Node, name: str, count: int) -> list[str]:
                     | {"id": number, "study_id": number, "key": as_key(f"{number:08}"), "changed": clock}
                     | {"anchor": None if source.anchor is None else 0, "findings": findings[like]}
                     | {"is_current": True, "label": labels[rng.integers(len(labels))]}
-                    | {"descriptors": cases.pack(described[like] if is_described else {})}
+                    | {"descriptors": embeddings.pack(described[like] if is_described or is_whole else {})}
                 )
                 blocks = embedded[like] if is_described else _noisy(embedded[like], 0.05, rng)
                 rows[EmbeddingRow].append(
-                    {"case_id": number, "model_version": model.version, "blocks": cases.pack(blocks)}
+                    {"case_id": number, "model_version": model.version, "blocks": embeddings.pack(blocks)}
                 )
-                _link(
-                    node.working_sets.path(source.study_id, source.working_set),
-                    node.working_sets.path(number, source.working_set),
-                )
+                if is_whole:
+                    _link(
+                        *(
+                            node.working_sets.path(one, source.working_set)
+                            for one in (source.study_id, number)
+                        )
+                    )
             for table, values in rows.items():
                 session.execute(insert(table.__table__), values)
     return [_accession(first + n) for n in range(count)]

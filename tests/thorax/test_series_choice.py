@@ -5,7 +5,8 @@ from cbir_node.analyses.ct_choice import rank_cts
 from cbir_node.analyses.thorax.analysis import Thorax
 from cbir_node.errors import NotEligible
 from cbir_node.series import PetFacts, StudyImages
-from tests.thorax.chests import series, study
+from tests.support.volumes import series
+from tests.thorax.chests import study
 
 ALL = slice(None)
 
