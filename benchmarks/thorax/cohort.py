@@ -13,8 +13,8 @@ from cbir_node.phantoms.chest_drawing import draw_chest
 from cbir_node.phantoms.chest_lesions import PATTERNS, Pattern
 from cbir_node.phantoms.chest_study import ChestStudy, simulate
 
-FITTING, CROWDS, TEST = 1, (11, 12, 13, 14), 6
-"""Seeds. The shipped models are fitted on the first two. The rules were worked out on 2 to 5."""
+FITTING, CROWDS, TEST = 1, (11, 12, 13, 14), 7
+"""Seeds. The shipped models are fitted on the first two. The rules were worked out on 2 to 6, and 8."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,9 @@ import pytest
 from cbir_node.dicom.folders import read_study
 from cbir_node.imaging.lungs import LEFT, RIGHT, find_lungs
 from cbir_node.imaging.resampling import resample
-from cbir_node.phantoms.chest import Part
+from cbir_node.phantoms.chest import Part, at_height
 from cbir_node.phantoms.chest_drawing import draw_chest
-from cbir_node.phantoms.shapes import ellipsoid
+from cbir_node.phantoms.shapes import ellipsoid, tube
 
 ALL = slice(None)
 
@@ -45,3 +45,12 @@ def test_bowel_gas_and_an_empty_scanner_are_no_lungs(chest):
 def test_a_real_head_and_a_real_limb_have_no_lungs(real_data, folder):
     (ct,) = read_study(real_data("odd-series") / folder).of("CT")
     assert find_lungs(ct.load()) is None
+
+
+def test_a_trachea_that_narrows_does_not_end_there():
+    chest = draw_chest(np.random.default_rng(0), 2.5)
+    narrowed = chest.ct.with_values(chest.ct.values.copy())
+    stretch = [at_height(chest.landmarks.trachea, z_mm) for z_mm in (44.0, 22.0)]
+    tube(narrowed.grid, stretch, 11).paint(narrowed.values, 30.0)
+    tube(narrowed.grid, chest.landmarks.trachea, 6).paint(narrowed.values, -1000.0)
+    assert find_lungs(narrowed).carina_mm == pytest.approx(find_lungs(chest.ct).carina_mm, abs=6)

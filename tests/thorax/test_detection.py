@@ -1,19 +1,22 @@
 import zlib
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from benchmarks.thorax.truth import assign
+from cbir_node.analyses.thorax import findings as naming
 from cbir_node.analyses.thorax.delineation import RULE
+from cbir_node.analyses.thorax.description import describe
+from cbir_node.analyses.thorax.detection import detect, shipped_detector
+from cbir_node.analyses.thorax.scene import compose
+from cbir_node.imaging.lungs import find_lungs
 from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.smoothing import smoothed
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.phantoms.chest import Part, at_height
-from cbir_node.phantoms.chest_drawing import draw_chest
 from cbir_node.phantoms.chest_study import chest_study
 from cbir_node.phantoms.shapes import ellipsoid, offsets, tube
-from tests.thorax.chests import analyze, outcome, study
+from tests.thorax.chests import Patient, analyze, outcome, study, with_lesions
 
 PLANTED = [
     (1, "right", "lung", "none"),
@@ -79,39 +82,6 @@ def test_normal_studies_with_hot_organs_have_no_finding_and_no_case():
         decoys |= set(normal.decoys)
         assert (found.findings, found.cases, found.used) == ((), (), ("pet", "ct"))
     assert decoys >= {"myocardium", "liver dome", "stomach", "marrow", "esophagus", "brown fat"}
-
-
-@cache
-def _chest():
-    return draw_chest(np.random.default_rng(3), 3.5)
-
-
-class Patient:
-    """A quiet chest with a blood pool of 2, in which each test plants its own disease."""
-
-    def __init__(self):
-        self.chest = _chest()
-        self.grid, self.hu = self.chest.ct.grid, self.chest.ct.values.copy()
-        self.suv = np.where(self.chest.parts == Part.WALL, 0.8, 2.0) * np.clip(1 + self.hu / 1000, 0, 1)
-
-    def plant(self, shape, suv, hu=None):
-        shape.paint(self.suv, suv)
-        if hu is not None:
-            shape.paint(self.hu, hu)
-
-    def ball(self, center_mm, diameter_mm, suv, hu=40.0):
-        self.plant(ellipsoid(self.grid, center_mm, diameter_mm / 2), suv, hu)
-
-    def collapse(self, where):
-        self.hu[where], self.suv[where] = 35, 1.8
-
-    def volumes(self):
-        pet = smoothed(self.chest.ct.with_values(self.suv), 2.5)
-        noise = np.random.default_rng(0).normal(1, 0.08, pet.values.shape).astype(np.float32)
-        return self.chest.ct.with_values(self.hu), pet.with_values(pet.values * noise)
-
-    def findings(self):
-        return analyze(*self.volumes()).findings
 
 
 def _kinds_and_sides(findings):
@@ -182,17 +152,43 @@ def test_what_is_hot_but_no_lesion_is_passed_over():
     assert patient.findings() == ()
 
 
-def test_fifty_lesions_are_all_found_and_the_case_stays_small():
+@pytest.mark.parametrize("has_node", [True, False])
+def test_a_faint_node_is_found_on_the_flank_of_hotter_brown_fat(has_node):
     patient = Patient()
-    room = patient.chest.clearances_mm
-    clear = np.all([each.values > 12 for each in room.values()], axis=0)
-    centers = []
-    for point in room[Part.WALL].grid.to_patient(np.argwhere(clear)):
-        if len(centers) < 50 and all(np.linalg.norm(point - other) > 26 for other in centers):
-            centers.append(point)
-            patient.ball(point, 11, 15)
-    found = analyze(*patient.volumes())
-    assert len(centers) == len(found.findings) == 50
+    neck = at_height(patient.chest.landmarks.trachea, 100.0)
+    is_fat = (patient.hu < -60) & (patient.hu > -150)
+    for side in (-1, 1):
+        patient.plant(ellipsoid(patient.grid, neck + np.array([side * 50, 15, 6]), 14).within(is_fat), 12)
+    if has_node:
+        patient.ball(neck + np.array([36, 0, 0]), 15, 7)
+    assert [finding.name for finding in patient.findings()] == ["left supraclavicular node"] * has_node
+
+
+def test_a_mass_on_the_heart_is_not_taken_for_its_ventricle():
+    patient = Patient()
+    patient.ball((-72, -45, -58), 66, 11)
+    assert _kinds_and_sides(patient.findings()) == [("tumor", "right")]
+
+
+def test_a_doubtful_node_says_so_and_moves_the_nodal_pattern_only_in_part():
+    made = study(*PLANTED[2])
+    scene = compose(find_lungs(made.ct), made.pet)
+    detection = detect(scene, shipped_detector())
+    tumor, *nodes = detection.lesions
+    far = next(node for node in nodes if node.place.side == "left")
+    told, patterns = [], []
+    for certainty in (0, 0.3, 1):
+        lesions = (tumor, replace(far, focus=replace(far.focus, certainty=certainty)))
+        findings = [naming.finding(scene, lesion, naming.outline(scene, lesion.focus)) for lesion in lesions]
+        told.append(findings[1].attributes.get("confidence"))
+        patterns.append(describe(scene, replace(detection, lesions=lesions), findings)["pattern"])
+    assert told == ["doubtful", "doubtful", None] and not np.allclose(patterns[0], patterns[2])
+    np.testing.assert_allclose(patterns[1], 0.7 * patterns[0] + 0.3 * patterns[2], atol=1e-6)
+
+
+def test_fifty_lesions_are_all_found_and_the_case_stays_small():
+    found = analyze(*with_lesions(50))
+    assert len(found.findings) == 50
     crops = found.cases[0].working_set.values()
     assert sum(len(zlib.compress(crop.values.tobytes())) for crop in crops) < 6e5
 

@@ -41,6 +41,8 @@ def finding(scene: Scene, lesion: Lesion, mask: Volume) -> Finding:
         name, attributes = f"{SUBCARINAL} node", {"side": MIDLINE, "region": SUBCARINAL}
     else:
         name, attributes = f"{place.side} {place.region} node", {"side": place.side, "region": place.region}
+    if lesion.focus.is_doubtful:
+        attributes["confidence"] = "doubtful"
     return Finding(lesion.kind, name, _center_mm(mask), measure(scene.pet, mask), attributes)
 
 

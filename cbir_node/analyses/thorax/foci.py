@@ -54,6 +54,10 @@ class Focus:
     """The chance that it is a lesion. Only a faint one is ever in doubt."""
 
     @property
+    def is_doubtful(self) -> bool:
+        return self.certainty < 0.5
+
+    @property
     def bridge(self) -> float:
         """The uptake of the tissue that joins it to a hotter focus. Infinite if that is only blood."""
         return 0.8 * self.saddle if self.saddle > 2 else np.inf

@@ -16,14 +16,15 @@ from cbir_node.analyses.thorax.spots import find_spots, spot_features
 from cbir_node.imaging.lungs import STEP_MM
 from cbir_node.retrieval.model import Model
 
-_KEEP_ODDS, _ADD_ODDS = -1.5, 0.3
-_USUAL_NOISE, _ODDS_PER_NOISE = 0.13, 25.0
+_KEEP_ODDS, _ADD_ODDS = -3.0, -1.2
+"""Both are low, because a missed node costs a reader more than one that is reported as doubtful."""
+_USUAL_NOISE, _ODDS_PER_NOISE = 0.13, 30.0
 """The network has seen few scans that are noisier than this, so in those it must be surer to add a spot."""
 _RULES_ODDS = 1.0
 """What the rules' verdict adds to the network's log odds, where they agree that it is a lesion."""
 _MOST_DOUBTFUL_UPTAKE, _LARGEST_DOUBTFUL_MM = 2.6, 26.0
-"""The network never overrules the rules on anything hotter or larger, nor within the lung."""
-_LEAST_ADDED_UPTAKE = 1.35
+"""The network never overrules the rules on anything hotter or larger, nor on anything in or on the lung."""
+_LEAST_ADDED_UPTAKE, _SURE = 1.35, 0.9
 _APART_MM = 8.0
 
 
@@ -36,7 +37,7 @@ def reviewed(scene: Scene, foci: Sequence[Focus], detector: Model) -> list[Focus
     kept, is_taken = [], np.zeros(len(spots), dtype=bool)
     for focus in foci:
         own = odds[_distances_mm(focus.hot, spots) <= STEP_MM].max(initial=-np.inf)
-        if not _is_doubtful(focus):
+        if not _is_close_to_call(focus):
             kept.append(focus)
         elif own > _KEEP_ODDS:
             kept.append(replace(focus, certainty=float(expit(own + _RULES_ODDS))))
@@ -49,7 +50,9 @@ def reviewed(scene: Scene, foci: Sequence[Focus], detector: Model) -> list[Focus
             is_taken |= _distances_mm(focus.hot, spots) <= _APART_MM
             if _may_hide_a_lesion(scene, focus):
                 kept.append(focus)
-    return kept
+    # Beside a plain lesion a doubtful node may change the stage. Alone, it is nearly always normal.
+    has_disease = any(focus.certainty > _SURE for focus in kept)
+    return [focus for focus in kept if has_disease or not focus.is_doubtful]
 
 
 def _may_hide_a_lesion(scene: Scene, focus: Focus) -> bool:
@@ -58,12 +61,13 @@ def _may_hide_a_lesion(scene: Scene, focus: Focus) -> bool:
         focus.inside[Zone.HEART] > 0.5 and focus.around[Zone.LUNG] < 0.15
     )
     is_ruled_out = normal_cause(scene, focus) in (THYROID, NOT_ON_CT)
-    return not (is_deep or is_ruled_out) and focus.uptake > _LEAST_ADDED_UPTAKE
+    is_plain = focus.uptake > _LEAST_ADDED_UPTAKE or focus.certainty > _SURE
+    return is_plain and not (is_deep or is_ruled_out)
 
 
-def _is_doubtful(focus: Focus) -> bool:
+def _is_close_to_call(focus: Focus) -> bool:
     is_faint = focus.uptake < _MOST_DOUBTFUL_UPTAKE and focus.diameter_mm < _LARGEST_DOUBTFUL_MM
-    return bool(is_faint and focus.around[Zone.LUNG] < 0.62)
+    return bool(is_faint and focus.around[Zone.LUNG] < 0.4)
 
 
 def _distances_mm(voxels: Voxels, spots: Voxels) -> np.ndarray:
