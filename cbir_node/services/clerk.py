@@ -30,7 +30,7 @@ class Clerk:
 
     def run(self, stop: threading.Event) -> None:
         chores = [
-            Chore(self._take_in, 0.05, stop),
+            Chore(self._take_in, 0.25, stop),  # small batches would take the cores from the listener
             Chore(self._sweep, 2.0, self._wake_sweep),
             Chore(partial(deliver_due, self._node), 0.1, stop),
             Chore(partial(purge_expired, self._node), 2.0, stop),
