@@ -82,7 +82,8 @@ class Index:
         loaded = self._shelves.pop(shelf, None)  # put back only if it is caught up whole
         if loaded is None or (loaded.model_version, loaded.deletions) != (model.version, deletions):
             loaded = _Loaded(model.version, deletions)
-        for page in cases.changes(session, shelf, model.version, loaded.clock):
+        pages = cases.changes(session, shelf, model.version, loaded.clock) if clock != loaded.clock else ()
+        for page in pages:
             if loaded.clock:
                 loaded.cases.remove([case_id for case_id, *_ in page])
             rows = [row for row in page if row[1]]

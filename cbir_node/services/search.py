@@ -1,6 +1,6 @@
 """A case's most similar cases, under the rules on patients."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,20 +68,23 @@ def search(node: Node, query: CaseRow, count: int | None = None, filters: Filter
     view = node.index.view(shelf := Shelf.of(query))
     count = count or node.settings.reports.similar_cases
     passes = node.demographics.passing(filters, shelf, view.ids, view.gallery.labels) if filters else None
-    matches: list[Match] = []
+    found: dict[CaseRow, float] = {}
     with node.database.reading() as session:
-        own = _embedded(session, view, query)
+        (own,) = _embedded(session, view, [query])
         listed = set(query.study.aliases)
         similarity = scores(node, view, own.blocks)
         for row, score in _ranked(
             session, view, similarity if passes is None else similarity * passes, count + 2
         ):
-            if listed.isdisjoint(row.study.aliases):
-                listed |= row.study.aliases
-                explanation = view.analysis.explain(view.model, own, _embedded(session, view, row))
-                matches.append(Match(row, len(matches) + 1, round(score, 3), explanation))
-                if len(matches) == count:
+            if listed.isdisjoint(aliases := row.study.aliases):
+                listed |= aliases
+                found[row] = score
+                if len(found) == count:
                     break
+        matches = [
+            Match(row, rank, round(found[row], 3), view.analysis.explain(view.model, own, other))
+            for rank, (row, other) in enumerate(zip(found, _embedded(session, view, found), strict=True), 1)
+        ]
     mixture = own.blocks.get("topics")
     method = view.model.manifest.get("topics", {}).get("method", "descriptor")
     topics = (
@@ -140,9 +143,14 @@ def _sample(view: View, is_eligible: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return is_drawn
 
 
-def _embedded(session: Session, view: View, row: CaseRow) -> Embedded:
-    stored = embeddings.stored(session, row.id, view.model.version)
-    return Embedded(cases.findings_of(row), embedding(session, view.analysis, view.model, row.id, stored))
+def _embedded(session: Session, view: View, rows: Collection[CaseRow]) -> list[Embedded]:
+    stored = embeddings.stored(session, [row.id for row in rows], view.model.version)
+    return [
+        Embedded(
+            cases.findings_of(row), embedding(session, view.analysis, view.model, row.id, stored.get(row.id))
+        )
+        for row in rows
+    ]
 
 
 def _ranked(

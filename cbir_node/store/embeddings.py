@@ -1,6 +1,6 @@
 """What each model makes of each case, stored so that loading the index computes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import safetensors.numpy
@@ -27,9 +27,11 @@ def replace(session: Session, case_id: int, model_version: str, blocks: Blocks) 
     session.add(EmbeddingRow(case_id=case_id, model_version=model_version, blocks=pack(blocks)))
 
 
-def stored(session: Session, case_id: int, model_version: str) -> bytes | None:
-    row = session.get(EmbeddingRow, (case_id, model_version))
-    return row.blocks if row else None
+def stored(session: Session, case_ids: Collection[int], model_version: str) -> dict[int, bytes]:
+    query = select(EmbeddingRow.case_id, EmbeddingRow.blocks).where(
+        EmbeddingRow.case_id.in_(case_ids), EmbeddingRow.model_version == model_version
+    )
+    return dict(session.execute(query).all())
 
 
 def lacking(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,14 +51,17 @@ def scores(model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]
     The expected gap between two nodules' ratings is the squared gap of the predictions plus their variances.
     So a stored nodule that is hard to rate counts as further away, unless it is the query's own image.
     """
-    distances = squared_distances(query["vector"][0], gallery.blocks["vector"].values)
-    result = distances + _NEARLY_IDENTICAL
-    np.divide(gallery.blocks["doubt"].values[:, 0], result, out=result)
-    result += 1
-    result *= distances
-    np.subtract(1, result, out=result)
+    result = squared_distances(query["vector"][0], gallery.blocks["vector"].values)
+    _to_scores(result, gallery.blocks["doubt"].values.ravel())
     apportion(model, result, query, gallery)
     return result
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _to_scores(distances: NDArray[np.float32], doubts: NDArray[np.float32]) -> None:
+    one = np.float32(1)
+    for i in range(len(distances)):
+        distances[i] = one - distances[i] * (one + doubts[i] / (distances[i] + _NEARLY_IDENTICAL))
 
 
 def fit_look(logits: Floats, rays: Floats) -> Model:
