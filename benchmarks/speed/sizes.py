@@ -70,4 +70,6 @@ def _lesions(count: int) -> dict[str, Volume]:
 
 
 def _nodules(count: int) -> dict[str, Volume]:
-    return {"CT": nodule_study(1, [Design(7.0, "well-circumscribed", "solid", 0.1)] * count).ct}
+    """The middle of the lungs has room for only some."""
+    types = ["juxta-pleural" if number % 4 else "well-circumscribed" for number in range(count)]
+    return {"CT": nodule_study(1, [Design(8.0, kind, "solid", 0.1) for kind in types]).ct}

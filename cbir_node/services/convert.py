@@ -2,13 +2,15 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
-import SimpleITK as sitk
+import nibabel
+import numpy as np
 
 from cbir_node.dicom import folders
 from cbir_node.dicom.inventory import Entry, Inventory
 from cbir_node.errors import Refused
-from cbir_node.imaging.itk import to_itk
+from cbir_node.imaging.volume import Volume
 
 _UNITS = {"CT": "HU", "PT": "SUVbw", "MR": "MR values"}
 
@@ -24,12 +26,22 @@ def convert(source: Path, target: Path) -> str:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:  # a failure leaves no half of a file
         try:
-            sitk.WriteImage(to_itk(volume), str(Path(scratch, target.name)))
-        except RuntimeError as error:
-            raise Refused(f"{target} could not be written. Is the disk full?") from error
+            _write(volume, Path(scratch, target.name))
+        except OSError as error:
+            raise Refused(f"{target} could not be written: {error.strerror}.") from error
         Path(scratch, target.name).replace(target)
     size = " x ".join(map(str, volume.values.shape[::-1]))
     return f"Wrote {target}: {size} voxels in {_UNITS[entry.modality]}. {entry.stack.remark or ''}".strip()
+
+
+def _write(volume: Volume, path: Path) -> None:
+    """nibabel writes slice by slice, where ITK would first copy the whole volume."""
+    to_ras_mm = np.diag([-1, -1, 1, 1]) @ volume.index_to_patient_mm[:, [2, 1, 0, 3]]
+    image: Any = nibabel.Nifti1Image(volume.values.T, to_ras_mm)  # type: ignore[no-untyped-call]
+    image.set_qform(to_ras_mm, "scanner")
+    image.set_sform(to_ras_mm, "scanner")
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
 
 
 def _only_series(source: Path) -> Entry:
