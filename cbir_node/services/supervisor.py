@@ -140,8 +140,11 @@ def stop_on_signals() -> threading.Event:
 
 
 def require_free_port(section: str, host: str, port: int) -> None:
+    """It binds without listening, or a caller could be let in and dropped."""
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host, port))
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "The host is not known"
         raise Refused(
