@@ -88,6 +88,7 @@ class Site:
             yield process
         finally:
             kill_tree(process)
+            until(lambda: not is_open(self.port), "the listener to end")
 
     def storescu(self, *paths, options=()):
         run("storescu", "-aec", "CBIR", "-R", "+sd", "+r", "-nh", *options, "127.0.0.1", self.port, *paths)
