@@ -4,6 +4,7 @@ python -m benchmarks.speed [--repeats 5] [PART...]
 """
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import SimpleITK as sitk
 from threadpoolctl import threadpool_limits
 
 from benchmarks.speed import archives, kernels, reports, searches, sizes, throughput, transfer
+from cbir_node.cli.caches import PACKAGE
 
 PARTS = (
     *(transfer.receiving, transfer.loading),
@@ -28,6 +30,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part named {min(unknown)}")
+    compileall.compile_dir(PACKAGE, quiet=1)  # as pip does for any but an editable installation
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     sitk.ProcessObject.GlobalWarningDisplayOff()
     for name in options.parts or parts:

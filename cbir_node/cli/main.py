@@ -53,6 +53,7 @@ def run() -> None:
     os.umask(0o077)
     for variable in _ONE_THREAD:
         os.environ.setdefault(variable, "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them opens every installed package
     configure_logging("warning")
     try:
         app(prog_name="cbir-node")

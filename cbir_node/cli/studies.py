@@ -3,7 +3,7 @@
 import gc
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,6 +11,9 @@ from cbir_node.cli import context
 from cbir_node.cli.archive import show_crawls
 from cbir_node.cli.context import KEY_HELP, AsJson, Key
 from cbir_node.cli.display import print_json, say, show_study, status_table
+
+if TYPE_CHECKING:
+    from cbir_node.services.node import Node
 
 app = typer.Typer()
 StateName = Literal["receiving", "queued", "analyzing", "analyzed", "reported", "not_eligible", "failed"]
@@ -29,12 +32,11 @@ def status(
 ) -> None:
     """List the studies and their states, the last changed first, and then the crawl's progress."""
     gc.set_threshold(200_000)  # collecting during the imports would take a fifth of the command's time
-    from cbir_node.services.crawl.status import crawl_status
     from cbir_node.services.records import state_counts, status_records
 
     node, states = context.node(), [state] if state else []
     if archive:
-        print(json.dumps(crawl_status(node))) if as_json else show_crawls(crawl_status(node))
+        _show_crawl(node, as_json)
         return
     if as_json:
         print_json(status_records(node, states, limit))
@@ -48,7 +50,13 @@ def status(
         + "."
     )
     if node.settings.archive.peer:
-        show_crawls(crawl_status(node))
+        _show_crawl(node, as_json)
+
+
+def _show_crawl(node: "Node", as_json: bool) -> None:
+    from cbir_node.services.crawl.status import crawl_status
+
+    print(json.dumps(crawl_status(node))) if as_json else show_crawls(crawl_status(node))
 
 
 @app.command()
