@@ -24,7 +24,7 @@ def coarsened(volume: Volume, step_mm: float, *, outside: float) -> Volume:
     )
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, fastmath=True, nogil=True)
 def _block_means(
     values: NDArray[np.float32], factors: NDArray[np.int64], starts: NDArray[np.int64]
 ) -> NDArray[np.float32]:

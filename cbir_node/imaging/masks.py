@@ -96,7 +96,7 @@ def convex_hull(mask: Mask) -> Mask:
     return np.asarray(_inside_faces(faces, mask.shape))
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, fastmath=True, nogil=True)
 def _distances(mask: NDArray[np.uint8], steps_mm: Floats, limit_mm: float, result: Floats) -> None:
     """Fill `result` with the distances to the mask.
 
@@ -131,7 +131,7 @@ def _distances(mask: NDArray[np.uint8], steps_mm: Floats, limit_mm: float, resul
             line[columns:] = far
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, fastmath=True, nogil=True)
 def _spread(
     squares: Floats, spread: Floats, start: int, size: int, stride: int, reach: int, step_mm: float
 ) -> None:
@@ -144,7 +144,7 @@ def _spread(
             target[i] = min(target[i], min(before[i], after[i]) + cost)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _inside_faces(faces: NDArray[np.float64], shape: tuple[Any, ...]) -> Mask:
     inside = np.zeros(shape, dtype=np.bool_)
     for z in range(shape[0]):

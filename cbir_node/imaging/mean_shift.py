@@ -50,7 +50,7 @@ def superimpose(first: Labels, second: Labels) -> Labels:
     return np.asarray(_flood(first * (second.max() + 1.0) + second, first > 0, 0.5))
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
 def _climb(values: Image, mask: Mask, radius: int, codes: Codes, limits: Image, modes: Image) -> None:
     """Shift each pixel of the mask to its mode, and write that to `modes`.
 
@@ -100,7 +100,7 @@ def _window(
     return total, sums
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _flood(values: NDArray[np.float64], mask: Mask, tolerance: float) -> Labels:
     """Label the connected regions of like value in each slice.
 

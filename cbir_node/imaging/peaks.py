@@ -38,7 +38,7 @@ def find_hills(
     return Hills(labels.reshape(padded.shape)[1:-1, 1:-1, 1:-1], peaks, np.maximum(saddles[is_hill], floor))
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _flood(
     values: NDArray[np.float32],
     order: NDArray[np.intp],

@@ -100,7 +100,7 @@ _FLAT = 1e-3
 """The local variance below which an image is taken to show noise alone."""
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _sample(source: Image, m: NDArray[Any], shift: Image, nearest: bool, reach: float) -> Image:
     """Sample each channel of `source` at m @ (index + shift). Its edges go on for `reach` voxels, then 0."""
     channels, slices, rows, columns = source.shape

@@ -1,0 +1,103 @@
+"""Spreads independent pieces of work over the cores that this process was given.
+
+The caller cuts the work into pieces, and must cut it in the same way for any number of cores. Each piece runs
+on one thread, so every sum is made in the same order, and the result is the same to the last bit.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+Item = TypeVar("Item")
+First = TypeVar("First")
+Second = TypeVar("Second")
+
+
+class _SpareCores:
+    """Counts the cores that were given to this process and that none of its threads is using."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._lock = threading.Lock()
+
+    def take(self) -> bool:
+        with self._lock:
+            is_free = self._count > 0
+            self._count -= is_free
+        return is_free
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self._count += count
+
+    @contextmanager
+    def added(self, count: int) -> Iterator[None]:
+        self.add(count)
+        try:
+            yield
+        finally:
+            self.add(-count)
+
+
+_spare = _SpareCores()
+
+
+def available_cores() -> int:
+    """Count the cores on which this process may run."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def using_cores(count: int) -> Iterator[None]:
+    """Let `in_parallel` use this many cores in all. Outside such a block it is a plain loop."""
+    with _spare.added(count - 1):
+        yield
+
+
+def in_parallel(work: Callable[[Item], First], items: Iterable[Item]) -> list[First]:
+    """Return `[work(item) for item in items]`, with the help of any spare cores. Calls may be nested.
+
+    Only code that releases the GIL gains: numpy, scipy, SimpleITK, onnxruntime, the image codecs, and numba
+    with `nogil=True`. If pieces fail, the error of the first is raised, as in a loop.
+    """
+    waiting = deque(enumerate(items))
+    results: list[Any] = [None] * len(waiting)
+    errors: dict[int, BaseException] = {}
+    threads: list[threading.Thread] = []
+
+    def work_off() -> None:
+        while not errors:
+            try:
+                index, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                if waiting and _spare.take():
+                    thread = threading.Thread(target=assist, name="spare core", daemon=True)
+                    thread.start()
+                    threads.append(thread)
+                results[index] = work(item)
+            except BaseException as error:  # noqa: BLE001 - raised below, in the caller's thread
+                errors[index] = error
+
+    def assist() -> None:
+        work_off()
+        _spare.add(1)
+
+    work_off()
+    if threads:
+        with _spare.added(1):  # while this thread waits, nested work may use its core
+            for thread in threads:
+                thread.join()
+    if errors:
+        stops = [error for error in errors.values() if not isinstance(error, Exception)]
+        raise stops[0] if stops else errors[min(errors)]
+    return results
+
+
+def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Return `first(), second()`, computed at the same time if a core is spare."""
+    return cast(tuple[First, Second], tuple(in_parallel(lambda call: call(), (first, second))))
