@@ -1,0 +1,1 @@
+"""Search by any lesion that a reader marks, on any CT or MR."""
