@@ -128,7 +128,7 @@ def show_study(record: Record, *, with_series: bool) -> None:
 
 def show_briefly(record: Record) -> None:
     """Print a study in six lines at most: what was found, and the best matches of its first list."""
-    names = "; ".join(finding["name"] for finding in record["findings"] if not finding["minor"])
+    names = "; ".join(finding["title"] for finding in record["findings"] if not finding["minor"])
     say(_title(record), "  " + textwrap.shorten(record["summary"] or f"Found: {names or 'nothing'}", 100))
     for _, about, cases in [one for one in _lists(record) if one[2]][:1]:
         lines = (f"    {one['key']}  score {one['score']:.2f}  {one['label'] or ''}" for one in cases[:3])
@@ -161,9 +161,8 @@ def _findings_table(findings: Sequence[Record]) -> Table:
         (
             number,
             finding["kind"],
-            finding["name"]
+            finding["title"]
             + (f": {finding['deviation']}" if finding["deviates"] else "")
-            + " (doubtful)" * (finding["doubtful"] and "doubtful" not in finding["name"])
             + (f" ({finding['course']})" if finding["course"] else ""),
             ", ".join(f"{value:.0f}" for value in finding["center_mm"]),
             *(None if finding.get(key) is None else shown[key].text(finding[key]) for key in keys),

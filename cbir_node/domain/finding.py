@@ -56,6 +56,11 @@ class Finding:
         return {name: value for name, value in values.items() if value is not None}
 
     @property
+    def title(self) -> str:
+        """The name as a reader is shown it, with any doubt."""
+        return f"{self.name} (doubtful)" if self.doubtful else self.name
+
+    @property
     def is_lesion(self) -> bool:
         return self.kind != REGION
 

@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from cbir_node import __version__
 from cbir_node.analyses.registry import quantities
 from cbir_node.dicom.report.content import image_reference
+from cbir_node.domain.finding import Finding
 from cbir_node.domain.kinds import REGION
 from cbir_node.domain.lists import EMPTY_INDEX
 from cbir_node.domain.reasons import Code
@@ -74,6 +75,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals |= {
+    "Finding": Finding,
     "version": __version__,
     "quantity_of": lambda key: quantities()[key],
     "REGION": REGION,

@@ -157,6 +157,7 @@ class FindingRecord(_Open):
     analysis: str
     kind: str
     name: str
+    title: str = Field(description="The name with any doubt, to be shown to a reader.")
     center_mm: tuple[float, float, float] = Field(description="LPS.")
     volume_ml: float | None
     suv_max: float | None

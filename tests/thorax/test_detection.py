@@ -183,7 +183,7 @@ def test_a_doubtful_node_says_so_and_moves_the_nodal_pattern_only_in_part():
         lesions = (tumor, replace(far, focus=replace(far.focus, certainty=certainty)))
         masks = [naming.outline(scene, lesion.focus) for lesion in lesions]
         findings = [naming.lesion_finding(scene, made.ct, *pair) for pair in zip(lesions, masks, strict=True)]
-        told.append({findings[1].doubtful, "doubtful" in findings[1].name})
+        told.append({findings[1].doubtful, "doubtful" in findings[1].title})
         patterns.append(describe(scene, replace(detection, lesions=lesions), findings, masks)["pattern"])
     assert told == [{True}, {True}, {False}] and not np.allclose(patterns[0], patterns[2])
     np.testing.assert_allclose(patterns[1], 0.7 * patterns[0] + 0.3 * patterns[2], atol=1e-6)

@@ -95,5 +95,5 @@ def _finding(
 ) -> Finding:
     x, y, z = mask.grid.to_patient(np.argwhere(mask.values).mean(axis=0)).tolist()
     if doubtful:
-        name, attributes = f"{name} (doubtful)", {**attributes, "confidence": "doubtful"}
+        attributes = {**attributes, "confidence": "doubtful"}
     return Finding(kind, name, (x, y, z), figures, attributes, doubtful)

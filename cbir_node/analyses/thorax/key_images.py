@@ -86,7 +86,7 @@ def _slice(reading: Reading, hu: Volume, index: int, window: str, *, fused: bool
 
 def _called(finding: Finding) -> str:
     station = finding.attributes.get("station")
-    return f"{finding.name}, likely station {station}" if station else finding.name
+    return f"{finding.title}, likely station {station}" if station else finding.title
 
 
 def _marked(caption: str, rgb: Picture, grid: Grid, reading: Reading, shown: dict[int, Volume]) -> KeyImage:

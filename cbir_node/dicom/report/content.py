@@ -95,9 +95,8 @@ class ReportContent:
         finding = self.findings[index]
         names_its_kind = finding.kind in finding.name or finding.name.endswith(" mass")
         kind = f"{finding.kind}, " if finding.is_lesion and not names_its_kind else ""
-        doubt = " (doubtful)" if finding.doubtful and "doubtful" not in finding.name else ""
         deviation = f": {finding.attributes['deviation']}" if finding.deviates else ""
-        return f"{kind}{finding.name}{deviation}{doubt}"
+        return f"{kind}{finding.title}{deviation}"
 
     def finding_heading(self, index: int) -> str:
         return f"Finding {index + 1}: {self.finding_name(index)}"
@@ -107,7 +106,7 @@ class ReportContent:
         quantities = ((self.quantities[key], value) for key, value in finding.measurements.items())
         figures = [f"{quantity.meaning} {quantity.text(value)}" for quantity, value in quantities]
         return ", ".join(
-            [*figures, *(value for value in finding.attributes.values() if value not in finding.name)]
+            [*figures, *(value for value in finding.attributes.values() if value not in finding.title)]
         )
 
     def list_heading(self, one: SimilarList) -> str:

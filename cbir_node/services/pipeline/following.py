@@ -84,8 +84,7 @@ def compare(analysis: Follows, earlier: Visit, later: Visit) -> list[Step]:
             steps.append(Step([], sorted(lesion.ids)))
     for index, lesion in enumerate(earlier.lesions):
         if is_gone[index] and index not in pairs.values() and later.has_searched_for(lesion, earlier):
-            name = lesion.name.removesuffix(" (doubtful)") + " (doubtful)" * lesion.doubtful
-            steps.append(Step(sorted(lesion.ids), [], name))
+            steps.append(Step(sorted(lesion.ids), [], lesion.title))
     return steps
 
 
@@ -97,7 +96,7 @@ def _step(analysis: Follows, earlier: Visit, old: Finding, later: Visit, new: Fi
         growth = Growth(
             ratio_of(_both(old, new, "volume_ml")) if old.analysis == new.analysis else None, None
         )
-    return Step(sorted(old.ids), sorted(new.ids), old.name, *growth, _both(old, new, "suv_max"))
+    return Step(sorted(old.ids), sorted(new.ids), old.title, *growth, _both(old, new, "suv_max"))
 
 
 def _both(old: Finding, new: Finding, key: str) -> list[float]:

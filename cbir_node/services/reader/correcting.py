@@ -45,7 +45,7 @@ def dismiss(node: Node, actor: Actor, study_id: int, which: str | Sequence[float
         if not can_dismiss(finding):
             raise Refused(f"The {finding.analysis} analysis of this study does not let a reader dismiss.")
         row = CorrectionRow(kind=Correction.DISMISS, series_uid="", frame_of_reference_uid="")
-        row.center_mm, row.name, row.finding_ids = list(finding.center_mm), finding.name, sorted(finding.ids)
+        row.center_mm, row.name, row.finding_ids = list(finding.center_mm), finding.title, sorted(finding.ids)
         _enter(node, session, actor, study_id, row, "dismissed a finding")
     return row.id
 

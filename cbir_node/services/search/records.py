@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from cbir_node.domain.finding import Finding
 from cbir_node.domain.states import UNFINISHED
 from cbir_node.services.node import Node
 from cbir_node.store.database import Session
@@ -89,6 +90,7 @@ def _finding(finding: Mapping[str, Any], labelled: Mapping[str, str], follow_up:
         "analysis": finding["analysis"],
         "kind": finding["kind"],
         "name": finding["name"],
+        "title": Finding.from_json(finding).title,
         "center_mm": [round(value, 1) for value in finding["center_mm"]],
         "label": next((labelled[one] for one in ids if one in labelled), None),
         **{name: finding.get(name, False) for name in ("doubtful", "minor")},
