@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.registration import phase_cross_correlation
 
+from cbir_node.analyses.nodule.enlargement import View, enlargement
 from cbir_node.analyses.nodule.shapes import center_of, reach_of
 from cbir_node.domain.case import Case
 from cbir_node.domain.follow_up import Growth
@@ -20,6 +21,8 @@ Floats = NDArray[np.float32]
 _LEAST_RATIO = 1.2
 """Of the tissue in a region that holds both outlines. `benchmarks.nodules.follow_up` measures its error."""
 _MOST_DISAGREEMENT = 1.5
+_FIT_MARGIN = 1.04
+"""The larger of two estimates runs high, so the fitted one must win by this much."""
 _LUNG_HU, _AERATED_HU, _TISSUE_HU = -850.0, -600.0, 40.0
 _RIM_MM, _SHELL_MM = 2.0, (2.5, 6.5)
 _SMALLEST_STEP_MM, _STEPS_PER_HALF_WIDTH = 0.8, 18
@@ -45,11 +48,15 @@ def growth(earlier: Case, later: Case) -> Growth:
     if min(*own, *shared) <= 0:
         return Growth(None, None)
     own_ratio, shared_ratio = float(own[1] / own[0]), float(shared[1] / shared[0])
-    # The shared region holds vessels that do not grow, so it proves a change but understates it.
-    if shared_ratio >= _LEAST_RATIO:
-        return Growth(max(own_ratio, shared_ratio), _LEAST_RATIO)
-    if shared_ratio <= 1 / _LEAST_RATIO:
-        return Growth(min(own_ratio, shared_ratio), _LEAST_RATIO)
+    slices_mm = [float(case.working_set["ct"].canonical().grid.spacing_mm[0]) for case in (earlier, later)]
+    views = list(map(View, tissue, away_mm, slices_mm))
+    # Both regions hold vessels that do not grow, so their tissue proves a change but understates it.
+    if max(shared_ratio, 1 / shared_ratio) >= _LEAST_RATIO:
+        way = 1 if shared_ratio > 1 else -1
+        small, large = views[::way]
+        at_least = max(own_ratio**way, shared_ratio**way)
+        fitted = enlargement(small, large, step_mm, at_least) / _FIT_MARGIN
+        return Growth(max(at_least, fitted) ** way, _LEAST_RATIO)
     agree = 1 / _MOST_DISAGREEMENT < own_ratio < _MOST_DISAGREEMENT
     return Growth(shared_ratio, _LEAST_RATIO) if agree else Growth(None, None)
 
