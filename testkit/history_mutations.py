@@ -1,15 +1,10 @@
 """Seeded mutations of HL7 messages, PDFs, SRs and registry files. Each must give a result or a refusal."""
 
 import base64
-import os
-import random
-import warnings
-from collections import Counter
 
 from cbir_node.dicom.files.instances import encoded, read_instance
 from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.dicom.files.written_reports import written_report
-from cbir_node.errors import Refused
 from cbir_node.extents import Extent
 from cbir_node.hl7.messages import Answer, acknowledgement
 from cbir_node.pdf_text import pdf_text
@@ -19,7 +14,8 @@ from cbir_node.services.history.importing import import_outcomes
 from cbir_node.services.history.receiving import entries_in
 from cbir_node.services.history.wording import statements
 from cbir_node.services.intake.history_entries import keep_results
-from testkit.mutations import MOST_CPU_SECONDS, mutated
+from testkit.mutations import mutated, run_trials
+from testkit.sites import Site
 from testkit.written_reports import coded, oru, pdf, text_sr
 
 _ACTOR = Actor("mutations", "")
@@ -71,21 +67,6 @@ class Trials:
         import_outcomes(self._node, _ACTOR, self._file)
 
 
-def history_mutation_run(node, count, seed):
-    """Count the outcomes, and give the longest CPU time. Anything but a result or a refusal is raised."""
-    trials, outcomes, longest_s = Trials(node), Counter(), 0.0
-    kinds = [*[trials.message] * 14, *[trials.sr] * 4, trials.table, trials.pdf]
-    for number in range(seed, seed + count):
-        kind, began = kinds[number % len(kinds)], sum(os.times()[:4])
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                kind(random.Random(number))
-            outcomes[f"{kind.__name__} result"] += 1
-        except Refused:
-            outcomes[f"{kind.__name__} refused"] += 1
-        except Exception as error:
-            error.add_note(f"Repeat it with --seed {number} --count 1.")
-            raise
-        longest_s = max(longest_s, sum(os.times()[:4]) - began)
-        assert longest_s < MOST_CPU_SECONDS, f"Trial {number} was slow."
-    return outcomes, longest_s
+def history_mutation_run(folder, count, seed):
+    trials = Trials(Site(folder).node)
+    return run_trials([*[trials.message] * 14, *[trials.sr] * 4, trials.table, trials.pdf], count, seed)

@@ -10,8 +10,8 @@ from testkit.written_reports import oru, pdf
 from tests.archive.holdings import identity
 
 
-def test_seeded_mutations(ward):
-    outcomes, _ = history_mutation_run(ward.node, 200, 0)
+def test_seeded_mutations(tmp_path):
+    outcomes = history_mutation_run(tmp_path, 200, 0)
     assert min(outcomes[name] for name in ("message result", "message refused", "sr result", "pdf result"))
 
 

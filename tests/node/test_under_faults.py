@@ -1,7 +1,7 @@
 """Short forms of the fault run and the mutation run."""
 
 from testkit.faults import fault_run
-from testkit.mutations import mutation_run
+from testkit.file_mutations import file_mutation_run
 
 
 def test_the_pacs_ends_with_one_current_report_of_each_study_whatever_breaks(tmp_path):
@@ -9,7 +9,7 @@ def test_the_pacs_ends_with_one_current_report_of_each_study_whatever_breaks(tmp
 
 
 def test_mutated_files_give_a_result_or_a_refusal(tmp_path):
-    outcomes = mutation_run(tmp_path, 200, 0)
+    outcomes = file_mutation_run(tmp_path, 200, 0)
     assert (
         min(
             outcomes[f"{kind} {end}"]
