@@ -19,6 +19,13 @@ _OFFLINE = (
     "--disable-component-update",
     "--disable-sync",
 )
+_SLOW_FOLDERS = ("upgrade", "node", "browser", "web", "archive", "model")
+
+
+def pytest_collection_modifyitems(items):
+    """Run the slow folders first, so that no process is left alone with a long file at the end."""
+    order = {name: place for place, name in enumerate(_SLOW_FOLDERS)}
+    items.sort(key=lambda item: order.get(item.path.parent.name, len(order)))
 
 
 @pytest.fixture(scope="session")
