@@ -34,7 +34,7 @@ _TABLES = StudyRow, ResultRow, FindingRow, CaseRow, EmbeddingRow
 def index_synthetic(node: Node, made: Sequence[DemoStudy]) -> None:
     for number, one in enumerate(made, 1):
         with tempfile.TemporaryDirectory() as folder:
-            write_study(Path(folder), SyntheticStudy.numbered(number), one.draw())
+            write_study(Path(folder), SyntheticStudy.numbered(number), one.draw(), one.calipers_mm())
             record = index_study(node, sorted(path for path in Path(folder).rglob("*") if path.is_file()))
         assert record["findings"], record["reason"]
 

@@ -39,3 +39,5 @@ class Closeup:
     """A mask or a label map, and the finding's value in it."""
     middle_mm: tuple[float, float, float] | None = None
     """Of the picture, where that is not the finding."""
+    plane: str = "axial"
+    """The one to show first: `axial`, `coronal` or `sagittal`. The images may be a single slice in it."""

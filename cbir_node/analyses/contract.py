@@ -12,7 +12,7 @@ from cbir_node.domain.case import Blocks, Case
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.follow_up import Growth
 from cbir_node.domain.result import Result
-from cbir_node.domain.study import StudyImages
+from cbir_node.domain.study import Series, StudyImages
 from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
@@ -127,6 +127,20 @@ class Follows(Protocol):
 
     def growth(self, earlier: Case, later: Case) -> Growth:
         """Measure how one lesion changed, from its cases in two studies, with their working sets."""
+
+
+@runtime_checkable
+class Draws(Protocol):
+    """An analysis that searches by a lesion which a reader draws on the page, and which is stored nowhere.
+
+    `image` is what `series` loads, in any order of axes. Both methods raise `NotEligible` for a bad mark.
+    """
+
+    def propose(self, series: Series, image: Volume, stroke_mm: Points) -> Volume:
+        """Outline the lesion at a click, (1, 3), or along a drag across it, (2, 3), as a cropped mask."""
+
+    def case_of(self, series: Series, image: Volume, mask: Volume) -> Case:
+        """Make the case that this outline, on any grid, would become if it were kept, without key images."""
 
 
 @runtime_checkable

@@ -56,3 +56,10 @@ class Declaration:
     """Whether it heeds `StudyImages.is_dismissed`."""
     marking: Marking | None = None
     """Set if it takes a reader's points among `StudyImages.load_marks`."""
+    drawn_on: tuple[str, ...] = ()
+    """The modalities on which it takes any lesion that a reader marks. It then meets `Draws`.
+
+    It runs after the others, on the marks that they left. The crawl fetches the series that marks refer to.
+    """
+    labels_by_part: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """More label categories, by the finding's `BODY_PART`. The default of `labels.NAME_by_part`."""

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from cbir_node.analyses.brain.declaration import BRAIN
 from cbir_node.analyses.declaration import Declaration
+from cbir_node.analyses.lesion.declaration import LESION
 from cbir_node.analyses.nodule.declaration import NODULE
 from cbir_node.analyses.thorax.declaration import THORAX
 from cbir_node.domain.quantities import QUANTITIES, Quantity
@@ -13,7 +14,7 @@ from cbir_node.domain.quantities import QUANTITIES, Quantity
 if TYPE_CHECKING:
     from cbir_node.analyses.contract import Analysis
 
-DECLARATIONS = {one.name: one for one in (THORAX, BRAIN, NODULE)}
+DECLARATIONS = {one.name: one for one in (THORAX, BRAIN, NODULE, LESION)}
 """In the order in which they run, and in which a report lists their findings."""
 
 

@@ -1,12 +1,15 @@
 """The demo's synthetic patients: for each analysis a few prior cases with outcomes, and one new study."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+
+from numpy.typing import ArrayLike
 
 from cbir_node.demo.phantoms.brain import Deficit, synthetic_head
 from cbir_node.demo.phantoms.chest_lesions import Pattern
 from cbir_node.demo.phantoms.chest_study import chest_study
+from cbir_node.demo.phantoms.marked_head import Tumor, marked_head
 from cbir_node.demo.phantoms.nodule_study import nodule_study
 from cbir_node.imaging.volume import Volume
 
@@ -16,6 +19,8 @@ class DemoStudy:
     draw: Callable[[], dict[str, Volume]]
     """The volumes, by modality."""
     label: str | None = None
+    calipers_mm: Callable[[], Sequence[ArrayLike]] = tuple
+    """Those that a reader has set on the first volume."""
 
 
 def _pet_ct(seed: int, side: str, site: str, nodes: str) -> dict[str, Volume]:
@@ -31,6 +36,12 @@ def _brain_pet(seed: int, deficit: Deficit | None) -> dict[str, Volume]:
     return {"PT": synthetic_head(seed, deficit).pet}
 
 
+def _marked_head(seed: int, tumor: Tumor, label: str | None) -> DemoStudy:
+    head = cache(partial(marked_head, seed, tumor))
+    return DemoStudy(lambda: {"MR": head().mr}, label, lambda: [head().caliper_mm])
+
+
+_TUMORS: tuple[Tumor, ...] = ("meningioma", "glioma", "meningioma", "metastasis", "meningioma", "glioma")
 _THORAX = (
     *[("right", "lung", "same side", "stage IIIA")] * 3,
     ("right", "lung", "same side", "stage IIB"),
@@ -48,8 +59,10 @@ PRIORS = (
         DemoStudy(partial(_brain_pet, seed, deficit), label)
         for seed, (deficit, label) in enumerate(_BRAIN, 1)
     ),
+    *(_marked_head(seed, tumor, tumor) for seed, tumor in enumerate(_TUMORS, 1)),
 )
 NEW_STUDIES = (
+    _marked_head(100, "meningioma", None),
     DemoStudy(partial(_brain_pet, 100, Deficit("both", "temporoparietal"))),
     DemoStudy(partial(_chest_ct, 100)),
     DemoStudy(partial(_pet_ct, 100, "right", "lung", "same side")),

@@ -56,7 +56,7 @@ class Demo:
     def send(self, made: DemoStudy) -> str:
         """File a study in the stand-in PACS and forward it to the node. Returns its UID."""
         study = SyntheticStudy.numbered(next(self._numbers))
-        files = study_files(study, made.draw())
+        files = study_files(study, made.draw(), made.calipers_mm())
         for number, content in enumerate(files):
             (self.pacs_folder / f"{study.accession}-{number:04}.dcm").write_bytes(content)
         for refusal in client.store("PACS", self._node_as_peer, files):

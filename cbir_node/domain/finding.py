@@ -19,7 +19,7 @@ class Finding:
     center_mm: tuple[float, float, float]
     """LPS, in the frame of reference of the CT or MR where there is one."""
     measurements: Mapping[str, float]
-    """By the keys of the shared and the declared quantities. Every lesion has `volume_ml`."""
+    """By the keys of the shared and the declared quantities. A lesion has `volume_ml` or `diameter_mm`."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     """Categories in the analysis's own words, such as `side` (`left`, `right`) and `lobe` (`right upper`)."""
     doubtful: bool = False
@@ -70,7 +70,9 @@ class Finding:
 
     @property
     def radius_mm(self) -> float:
-        return ball_radius_mm(self.measurements["volume_ml"])
+        if "volume_ml" in self.measurements:
+            return ball_radius_mm(self.measurements["volume_ml"])
+        return self.measurements["diameter_mm"] / 2
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -4,11 +4,14 @@ from enum import StrEnum
 
 REGION = "region"
 """A finding that is a named part of the anatomy. Every other kind is a lesion."""
+BODY_PART = "body_part"
+"""The attribute of a finding by which its label categories are chosen, where they differ by part."""
 
 
 class Correction(StrEnum):
     DISMISS = "dismiss"
     MARK = "mark"
+    OUTLINE = "outline"
 
 
 class Decision(StrEnum):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from cbir_node.domain.case import Case, KeyImage
 from cbir_node.domain.finding import Finding, Outline
+from cbir_node.domain.study import Mark
 from cbir_node.imaging.volume import Volume
 
 
@@ -33,6 +34,8 @@ class Result:
     """For the report's page, the most telling first."""
     landmark: Volume | None = None
     """A small image by which the patient's other studies are registered to this one. See `Follows`."""
+    taken_marks: tuple[Mark, ...] = ()
+    """The readers' marks that it answers for. An analysis that takes any mark is not given these."""
 
     def with_findings(self, findings: Sequence[Finding]) -> "Result":
         """Put a new version of each finding in its place, in the cases too."""

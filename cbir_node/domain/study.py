@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cbir_node.domain.footprint import EARNEST_OVERLAP, Footprint, overlap
 from cbir_node.imaging.volume import Grid, Volume
@@ -36,6 +40,7 @@ class MrFacts:
     contrast: str = ""
     echo_ms: float | None = None
     inversion_ms: float | None = None
+    repetition_ms: float | None = None
     has_contrast_agent: bool = False
 
 
@@ -43,7 +48,8 @@ class MrFacts:
 class Series:
     """A CT, MR or attenuation-corrected PET series that forms one sound volume.
 
-    Scouts, uncorrected PET, series with a missing slice and the like never get this far.
+    Scouts, uncorrected PET, series with a missing slice and the like never get this far. Only a
+    `Mark` may bring a single slice.
     """
 
     uid: str
@@ -68,6 +74,10 @@ class Series:
     is_spectral: bool = False
     """Whether a CT is a monoenergetic or material image, and not a conventional one."""
     energy_kev: float | None = None
+    has_contrast_agent: bool | None = None
+    """Whether the headers name an agent, or say that none was given. None where they are silent."""
+    protocol: str = ""
+    """The names of the protocol and the study."""
     is_lossy: bool = False
     manufacturer: str = ""
     model: str = ""
@@ -76,15 +86,48 @@ class Series:
     mr: MrFacts | None = None
 
 
+class Subject(Enum):
+    """What a mark's file says that it is of."""
+
+    LESION = auto()
+    LYMPH_NODE = auto()
+    UNNAMED = auto()
+    """A bare measurement, which need not be of anything abnormal."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Mark:
-    """A nodule, mass or lesion that a reader marked, in a segmentation or a structured report."""
+    """A lesion that a reader marked: by a mask, by lines on slices, or by its center alone."""
 
     series_uid: str
-    """The SEG or SR series that holds the mark, or the CT on which a reader set it on the lookup page."""
+    """The series that holds the mark, or the images on which a reader set it on the lookup page."""
     frame_of_reference_uid: str
     center_mm: tuple[float, float, float]
     mask: Volume | None
+    calipers_mm: tuple[NDArray[np.float64], ...] = ()
+    """Each (2, 3), the longest first."""
+    outlines_mm: tuple[NDArray[np.float64], ...] = ()
+    """Closed polygons, each (n, 3) on one slice."""
+    subject: Subject = Subject.LESION
+    series: Series | None = None
+    """The CT or MR on which it was drawn, if that is known. It may be a single slice."""
+
+    @classmethod
+    def of_mask(cls, series_uid: str, frame_of_reference_uid: str, mask: Volume) -> "Mark":
+        x, y, z = mask.grid.to_patient(np.argwhere(mask.values).mean(axis=0)).tolist()
+        return cls(series_uid, frame_of_reference_uid, (x, y, z), mask)
+
+    @property
+    def is_from_page(self) -> bool:
+        return self.series is not None and self.series.uid == self.series_uid
+
+    @property
+    def length_mm(self) -> float:
+        """About how far its longest line reaches. 0 if it has none."""
+        lines = (*self.calipers_mm, *self.outlines_mm)
+        return max(
+            (2 * float(np.linalg.norm(one - one.mean(axis=0), axis=1).max()) for one in lines), default=0
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,7 +135,7 @@ class StudyImages:
     series: tuple[Series, ...]
     """In an order that follows from their content, so that no UID and no order of arrival breaks a tie."""
     load_marks: Callable[[], tuple[Mark, ...]] = field(default=tuple)
-    """Those in the study's files, and then readers' points from the lookup page, the oldest first."""
+    """Those in the study's files, and then readers' marks from the lookup page, the oldest first."""
     dismissed: tuple[Footprint, ...] = ()
     """The findings of this analysis that a reader has called false."""
     age_years: int | None = None

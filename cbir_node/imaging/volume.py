@@ -72,6 +72,11 @@ class Grid:
         """Convert (..., 3) millimeters to (..., 3) fractional indices."""
         return transform_points(np.linalg.inv(self.index_to_patient_mm), points_mm)
 
+    def holds(self, point_mm: ArrayLike) -> bool:
+        """Tell whether a point lies in one of the voxels."""
+        index = self.to_index(point_mm)
+        return bool(((index >= -0.5) & (index <= np.array(self.shape) - 0.5)).all())
+
     def box(self, low_mm: ArrayLike, high_mm: ArrayLike) -> Box:
         """Find the index ranges that hold a box in patient space, clipped to the grid."""
         corners = self.to_index(list(product(*np.stack([np.asarray(low_mm), np.asarray(high_mm)]).T)))

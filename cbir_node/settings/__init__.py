@@ -74,9 +74,17 @@ class Labels(Section):
     The only words about an outcome that can reach a report. Each analysis declares its own.
     """
 
-    def of(self, analysis: str) -> tuple[str, ...]:
-        declared = DECLARATIONS.get(analysis)
-        return tuple(getattr(self, analysis, declared.labels if declared else ()))
+    def of(self, analysis: str, body_part: str | None = None) -> tuple[str, ...]:
+        """List the categories for a case in one part of the body, or in any."""
+        if (declared := DECLARATIONS.get(analysis)) is None:
+            return ()
+        by_part = dict(getattr(self, _by_part(analysis), declared.labels_by_part))
+        own = (one for part, some in by_part.items() if body_part in (part, None) for one in some)
+        return tuple(dict.fromkeys((*getattr(self, analysis, declared.labels), *own)))
+
+
+def _by_part(analysis: str) -> str:
+    return f"{analysis}_by_part"
 
 
 class Storage(Section):
@@ -156,6 +164,13 @@ def with_analyses() -> type[Settings]:
     categories: dict[str, Any] = {
         name: (tuple[Category, ...], one.labels) for name, one in DECLARATIONS.items()
     }
+    for name, one in DECLARATIONS.items():
+        if one.labels_by_part:
+            parts: dict[str, Any] = {
+                part: (tuple[Category, ...], own) for part, own in one.labels_by_part.items()
+            }
+            by_part = create_model(_by_part(name), __base__=Section, **parts)
+            categories[_by_part(name)] = by_part, by_part()
     sections: dict[str, Any] = {"labels": create_model("Labels", __base__=Labels, **categories)}
     for name, one in DECLARATIONS.items():
         if one.settings:
@@ -211,7 +226,7 @@ def _describe(model: type[Settings], problem: Any) -> str:
     if problem["type"] != "extra_forbidden":
         return f"Bad setting{f' {key}' if key else ''}: {problem['msg'].removeprefix('Value error, ')}."
     section = Peer if problem["loc"][0] == "peers" else model
-    if section is model and len(problem["loc"]) > 1:
-        section = type(model.model_fields[problem["loc"][0]].default)
+    for outer in problem["loc"][:-1] if section is model else ():
+        section = type(section.model_fields[outer].default)
     guesses = difflib.get_close_matches(str(problem["loc"][-1]).lower(), section.model_fields, n=1)
     return f"Unknown setting {key}." + (f" Did you mean {guesses[0]}?" if guesses else "")

@@ -9,6 +9,7 @@ from pydicom.sr.codedict import codes
 
 from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.dicom.volumes.folders import read_study
+from cbir_node.domain.study import Subject
 from cbir_node.imaging.diameters import axial_diameters_mm
 from cbir_node.services.admin.analyze_folders import analyze_files
 from testkit.studies import BRIGHT_MM, block, write
@@ -109,18 +110,17 @@ def structure_set(image, structures):
 
 def test_a_structure_set_marks_tumors_with_their_holes_and_no_margin_or_organ(tmp_path):
     images = block("CT")
-    tumors = {"GTV-1": "ORGAN", "Nodule RUL": "", "Primary": "GTV"}
+    tumors = {"GTV-1": "ORGAN", "Nodule RUL": "", "Primary": "GTV", "GTVn": "GTV"}
     others = {
         "PTV tumor": "",
         "Lungs-GTV": "ORGAN",
         "GTV+5mm": "GTV",
-        "GTVn": "GTV",
         "Masseter": "",
         "Tumor": "PTV",
     }
     folder = write(tmp_path, [*images, structure_set(images[0], tumors | others)])
     marks = read_study(folder).load_marks()
-    assert len(marks) == len(tumors)
+    assert len(marks) == len(tumors) and sum(mark.subject == Subject.LYMPH_NODE for mark in marks) == 1
     assert marks[0].center_mm == pytest.approx(BRIGHT_MM)
     assert marks[0].mask.values.sum() * marks[0].mask.grid.voxel_ml == pytest.approx(0.852)
     records = analyze_files(sorted(folder.iterdir()), {})["series"]

@@ -11,11 +11,12 @@ import pytest
 from cbir_node.analyses import registry
 from cbir_node.analyses.contract import Declined, Embedded, Example, Redescribes, Shows
 from cbir_node.demo.phantoms.brain import Deficit, synthetic_head
+from cbir_node.demo.phantoms.marked_head import marked_head
 from cbir_node.demo.phantoms.nodule_shapes import Design
 from cbir_node.demo.phantoms.nodule_study import nodule_study
 from cbir_node.domain.footprint import Footprint
 from cbir_node.domain.quantities import QUANTITIES
-from cbir_node.domain.study import StudyImages
+from cbir_node.domain.study import Mark, StudyImages
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.settings import Settings
 from cbir_node.store.files.working_sets import WorkingSets
@@ -31,6 +32,7 @@ STUDIES = {
     "brain": lambda seed: {
         "PT": synthetic_head(seed, Deficit("both", "parietal") if seed == 1 else None).pet
     },
+    "lesion": lambda seed: {"MR": marked_head(seed, "glioma").mr},
     "knee": lambda seed: {"MR": with_balls([((40, 40, 20), 6 + 2 * seed, 900)])},
 }
 """Each analysis in the registry needs a line here."""
@@ -52,16 +54,26 @@ def images(name, seed):
     return tuple(series(modality, modality, volume, body_part=body_part) for modality, volume in volumes)
 
 
+def study(name, own, seed=1, **more):
+    marks = ()
+    if DECLARATIONS[name].drawn_on:
+        marks = (replace(Mark.of_mask("SEG", "1.2", marked_head(seed, "glioma").tumor), series=own[0]),)
+    return StudyImages(own, lambda: marks, **more)
+
+
 @cache
 def result(name, seed=1):
-    return analysis(name).analyze(StudyImages(images(name, seed)))
+    return analysis(name).analyze(study(name, images(name, seed), seed))
 
 
 @every_analysis
 def test_a_result_says_what_was_searched_and_keeps_to_its_declaration(name):
     made, declared = result(name), DECLARATIONS[name]
     assert analysis(name).name == name and made.searched and made.findings and made.cases and declared.labels
-    assert {one.modality for one in images(name, 1) if one.uid in made.used} <= set(declared.modalities)
+    assert {one.modality for one in images(name, 1) if one.uid in made.used} <= {
+        *declared.modalities,
+        *declared.drawn_on,
+    }
     for index, finding in enumerate(made.findings):
         assert "volume_ml" in finding.measurements or not finding.is_lesion
         assert np.isfinite(list(finding.measurements.values())).all()
@@ -94,7 +106,7 @@ def test_a_case_holds_findings_of_its_result_and_outlives_the_images(name, tmp_p
 @every_analysis
 def test_other_uids_give_the_same_result_and_other_images_none(name):
     renamed = tuple(replace(one, uid=f"9.{number}") for number, one in enumerate(images(name, 1)[::-1]))
-    assert analysis(name).analyze(StudyImages(renamed)).findings == result(name).findings
+    assert analysis(name).analyze(study(name, renamed)).findings == result(name).findings
     blank = (series(modality, modality, with_balls([])) for modality in ("CT", "MR", "PT"))
     assert isinstance(analysis(name).analyze(StudyImages(tuple(blank))), Declined)
 
@@ -119,7 +131,7 @@ def test_a_dismissed_finding_is_left_out_if_the_analysis_says_so(name):
     assert DECLARATIONS[name].can_dismiss == bool(made.outlines)
     if made.outlines:
         dismissed = (Footprint.of_mask(made.outlines[0].mask),)
-        rest = analysis(name).analyze(StudyImages(images(name, 1), dismissed=dismissed)).findings
+        rest = analysis(name).analyze(study(name, images(name, 1), dismissed=dismissed)).findings
         assert [one.center_mm for one in rest] == [one.center_mm for one in made.findings[1:]]
 
 

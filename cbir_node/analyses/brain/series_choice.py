@@ -8,6 +8,7 @@ import numpy as np
 
 from cbir_node.analyses.brain.mp2rage import like_mprage
 from cbir_node.analyses.contract import Declined
+from cbir_node.analyses.contrast_words import is_after_contrast, is_before_contrast
 from cbir_node.analyses.pet_extent import shows_trunk
 from cbir_node.domain.study import FDG, Series, StudyImages
 from cbir_node.imaging.volume import Volume
@@ -21,11 +22,6 @@ _NOT_ANATOMY = frozenset(
     {"P", "PHASE", "PHASE MAP", "ADC", "DIFFUSION", "PERFUSION", "MIP", "PROJECTION IMAGE"}
 )
 _LONGEST_T1_INVERSION_MS = 1800
-_CONTRAST = r"GAD|[CK]ONTRAST|DOTAREM|造影|增强|(?<![A-Z])(GD|CE|KM|MDC|CM|INJ)(?![A-Z])"
-_AFTER_CONTRAST = re.compile(rf"\+ ?(C|GD|K)|C ?\+|POST(?!ER)|{_CONTRAST}")
-_BEFORE_CONTRAST = re.compile(
-    rf"(?<![A-Z])(PRE(?![PS])|NATIV|PLAIN|(NON?|W/?O|WITHOUT|OHNE|SANS|SIN|SENZA)[ _-]*($|{_CONTRAST}))"
-)
 _UNIFORM = re.compile(r"(?<![A-Z])UNI(DEN|FORM)?(?![A-Z])")
 _MP2RAGE_PART = re.compile(r"(?<![A-Z])INV[ _-]?[12](?!\d)|T1[ _-]?MAP|MP2RAGE.*T1[ _]IMAGES")
 
@@ -89,10 +85,9 @@ def _is_after_contrast(series: Series) -> bool:
 
     Scanners copy the agent to every series of a study, so a description that says "pre" counts more.
     """
-    words = series.description.upper()
-    if not series.mr or _BEFORE_CONTRAST.search(words):
+    if not series.mr or is_before_contrast(series.description):
         return False
-    return series.mr.has_contrast_agent or bool(_AFTER_CONTRAST.search(words))
+    return series.mr.has_contrast_agent or is_after_contrast(series.description)
 
 
 def _other_weighting(series: Series) -> str | None:

@@ -14,12 +14,14 @@ from cbir_node.analyses.nodule.detector import Detector
 from cbir_node.analyses.nodule.patches import Points
 from cbir_node.analyses.nodule.shapes import center_of, overlap, radius_of, voxels_mm, widened
 from cbir_node.domain.corrections import ON_LESION_MM
-from cbir_node.domain.study import Mark, Series
+from cbir_node.domain.study import Mark, Series, Subject
 from cbir_node.imaging import masks
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 
 _OUTSIDE_LUNGS = "Its marks lie outside the lungs."
+_IN_LUNGS = 1 / 3
+"""An outline with less of itself in or at the lungs is of the liver, the wall or the mediastinum."""
 _SPOT_MM, _SURROUNDINGS_MM, _RIM_MM = 2.0, 45.0, 6.0
 _RADII_MM = np.geomspace(2.1, 18, 6)
 _LEAST_LOGIT = -1.5
@@ -33,6 +35,7 @@ class Marked:
     """Those that were marked, and those that were detected and stay."""
     used: tuple[str, ...]
     passed_over: dict[str, str]
+    taken: tuple[Mark, ...]
 
 
 def with_marks(
@@ -57,13 +60,13 @@ def with_marks(
             known = [lesion.mask for lesion in lesions if not lesion.widespread]
             if any(_is_near(mask, point_mm, ON_LESION_MM) for mask in known):
                 continue
-            if mask := _lesion_at(point_mm, known, ct, anatomy, detector):
+            if mask := _lesion_at(point_mm, known, ct, anatomy, detector, mark.subject):
                 lesions.append(Lesion(mask, marked=True))
             elif not any(_is_near(mask, point_mm, _RIM_MM) for mask in known):
                 flaws[mark] = _OUTSIDE_LUNGS
     used = tuple(dict.fromkeys(mark.series_uid for mark in marks if not flaws[mark]))
     unused = {mark.series_uid: flaw for mark, flaw in flaws.items() if flaw and mark.series_uid not in used}
-    return Marked(lesions, used, unused)
+    return Marked(lesions, used, unused, tuple(mark for mark in marks if not flaws[mark]))
 
 
 def _flaw(mark: Mark, series: Series, anatomy: ChestAnatomy) -> str | None:
@@ -73,7 +76,9 @@ def _flaw(mark: Mark, series: Series, anatomy: ChestAnatomy) -> str | None:
     index = series.grid.to_index(mark.center_mm)
     if (index < -0.5).any() or (index > np.array(series.grid.shape) - 0.5).any():
         return "Its marks lie outside the CT that was used."
-    if mark.mask is not None and not contains(anatomy.search_region, voxels_mm(mark.mask)).any():
+    if mark.subject == Subject.LYMPH_NODE:
+        return "It marks a lymph node."
+    if mark.mask is not None and contains(anatomy.search_region, voxels_mm(mark.mask)).mean() < _IN_LUNGS:
         return _OUTSIDE_LUNGS
     return None
 
@@ -87,11 +92,17 @@ def _replaces(outline: Volume, found: Lesion) -> bool:
 
 
 def _lesion_at(
-    point_mm: Points, known: Sequence[Volume], ct: Volume, anatomy: ChestAnatomy, detector: Detector
+    point_mm: Points,
+    known: Sequence[Volume],
+    ct: Volume,
+    anatomy: ChestAnatomy,
+    detector: Detector,
+    subject: Subject,
 ) -> Volume | None:
     """Outline the lesion at a reader's point, or return None if there is none.
 
-    In the open lung a point always counts. At the pleura or a known lesion, a nodule must show.
+    In the open lung a point always counts. At the pleura or a known lesion, and for a bare measurement, a
+    nodule must show.
     """
     mass = mass_at(ct, anatomy, point_mm)
     if mass and not any(overlap(mass, other) for other in known):
@@ -112,7 +123,11 @@ def _lesion_at(
     ):
         mask = None
     in_lung = anatomy.part_at(point_mm) in (Part.LUNG, Part.DENSE_LUNG)
-    if in_lung and not any(_is_near(other, point_mm, _RIM_MM) for other in known):
+    if (
+        in_lung
+        and subject != Subject.UNNAMED
+        and not any(_is_near(other, point_mm, _RIM_MM) for other in known)
+    ):
         return mask or _spot(point_mm)
     return mask if is_likely else None
 

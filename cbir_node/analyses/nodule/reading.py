@@ -46,6 +46,7 @@ def read_chest(study: StudyImages, chest: Chest, detector: Detector) -> Result:
         notes=_notes(chest, lesions),
         searched=_searched(chest, detected),
         landmark=landmark(anatomy),
+        taken_marks=marked.taken,
         pictures=report_pictures(ct, anatomy.lungs, found),
     )
 

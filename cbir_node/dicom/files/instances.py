@@ -33,6 +33,7 @@ LAST_FILING_TAG = 0x0020000E
 PREAMBLE = bytes(128) + b"DICM"
 MANUFACTURER = "cbir-node"
 """Marks the node's own output, so that it is known when a PACS sends it back."""
+PRIVATE_SCHEME = "99CBIRNODE"
 
 _LAST_META_TAG, _PIXEL_DATA = 0x0002FFFF, 0x7FE00010
 JPEG_XL_LOSSLESS, JPEG_XL = uid.UID("1.2.840.10008.1.2.4.110"), uid.UID("1.2.840.10008.1.2.4.112")

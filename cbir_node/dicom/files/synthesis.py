@@ -1,15 +1,17 @@
 """Volumes written as the classic DICOM series that a scanner would have made of them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
+from cbir_node.dicom.files.calipers import graphic, presentation_state
 from cbir_node.dicom.files.instances import encoded
 from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.domain.patient import Patient
@@ -56,25 +58,43 @@ class SyntheticStudy:
         return uid.generate_uid(entropy_srcs=[repr((self.accession, *parts))])
 
 
-def write_study(folder: Path, study: SyntheticStudy, volumes: Mapping[str, Volume]) -> Path:
+def write_study(
+    folder: Path, study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike] = ()
+) -> Path:
     """Write volumes as a DICOM study, with a folder for each modality.
 
     `volumes` has a `CT` in HU, a `PT` in SUVbw of FDG, a T1 `MR`, or several in one frame of reference.
+    Each of `calipers_mm`, (2, 3), becomes a presentation state on the first volume.
     """
-    for modality, volume in volumes.items():
-        (folder / modality).mkdir(parents=True, exist_ok=True)
-        for image in synthesize(study, modality, volume):
-            (folder / modality / f"{image.InstanceNumber:04}.dcm").write_bytes(encoded(image))
+    for dataset in _datasets(study, volumes, calipers_mm):
+        (folder / dataset.Modality).mkdir(parents=True, exist_ok=True)
+        number = dataset.SeriesNumber if dataset.Modality == "PR" else dataset.InstanceNumber
+        (folder / dataset.Modality / f"{number:04}.dcm").write_bytes(encoded(dataset))
     return folder
 
 
-def study_files(study: SyntheticStudy, volumes: Mapping[str, Volume]) -> list[bytes]:
+def study_files(
+    study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike] = ()
+) -> list[bytes]:
     """Make the same files as `write_study`, in memory."""
-    return [
-        encoded(image)
-        for modality, volume in volumes.items()
-        for image in synthesize(study, modality, volume)
-    ]
+    return list(map(encoded, _datasets(study, volumes, calipers_mm)))
+
+
+def caliper_state(images: Sequence[Dataset], volume: Volume, line_mm: ArrayLike, number: int = 1) -> Dataset:
+    """Make the presentation state of one caliper, (2, 3), on the images of a volume."""
+    ends = volume.grid.to_index(line_mm)
+    return presentation_state(images[round(ends[:, 0].mean())], [graphic(ends[:, :0:-1] + 0.5)], number)
+
+
+def _datasets(
+    study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike]
+) -> Iterator[Dataset]:
+    for place, (modality, volume) in enumerate(volumes.items()):
+        if place or not len(calipers_mm):
+            yield from synthesize(study, modality, volume)
+        else:
+            yield from (images := list(synthesize(study, modality, volume)))
+            yield from (caliper_state(images, volume, line, n) for n, line in enumerate(calipers_mm, 1))
 
 
 def synthesize(study: SyntheticStudy, modality: str, volume: Volume, *, series: int = 1) -> Iterator[Dataset]:

@@ -51,7 +51,7 @@ def report_objects(
     `sources` are the series that the report rests on, and `predecessors` the SRs that it replaces.
     """
     stacks = {entry.uid: entry.stack for entry in sources if entry.stack}
-    evidence = [instance for entry in sources for instance in entry.instances]
+    evidence = list(dict.fromkeys(instance for entry in sources for instance in entry.instances))
     # The catalog may hold a name in another script as an earlier version decoded it.
     named = {one.patient if one.patient.name.isascii() else replace(one.patient, name="") for one in evidence}
     if any(identity.patient.conflicts_with(one) and not identity.was_of(one) for one in named):

@@ -8,7 +8,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from cbir_node import __version__
-from cbir_node.dicom.files.instances import MANUFACTURER, Instance
+from cbir_node.dicom.files.instances import MANUFACTURER, PRIVATE_SCHEME, Instance
 from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.dicom.report import content as words
 from cbir_node.dicom.report.content import ReportContent
@@ -16,7 +16,6 @@ from cbir_node.dicom.report.contours import contours
 from cbir_node.dicom.volumes.stacks import Stack
 from cbir_node.domain.quantities import Quantity
 
-PRIVATE_SCHEME = "99CBIRNODE"
 _DEVICE_UID = "2.25.227815389622340361418716209153047126093"
 _TITLES = {
     "126000": "Imaging Measurement Report",

@@ -1,7 +1,7 @@
 """The lesions that are outlined in an RT structure set, as masks."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,61 +9,50 @@ from skimage.measure import grid_points_in_poly
 
 from cbir_node.dicom.files.instances import Instance
 from cbir_node.dicom.files.tags import Tags
+from cbir_node.dicom.volumes.annotations import Annotation, Content, references, subject_of
 from cbir_node.dicom.volumes.frames import frames_of
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.volume import Volume
 
-_LESION_NAME = re.compile(r"GTV|(?<![A-Z])(TUMOU?R|NODULE|LESION|MASS)(?![A-Z])")
-_NO_LESION_NAME = re.compile(
-    r"[PCI]TV|IGTV|GTV[ _-]?N|(?<![A-Z])(LN|NODES?|NODAL|BED|RING|MINUS)(?![A-Z])"
-    r"|\+|LUNGS?\w* ?- ?GTV"
-)
-"""Margins, lymph nodes, and what planning subtracts a tumor from."""
 _NO_LESION_TYPES = ("PTV", "CTV", "EXTERNAL", "AVOIDANCE", "DOSE_REGION", "CONTROL")
 _PIXEL_MM, _MOST_PIXELS = 0.5, 256
 _SAME_PLANE_MM = 0.05
 _MOST_PLANES = 2000
 
 
-def structure_names(tags: Tags, *, of_lesions: bool) -> dict[float | None, str]:
-    """Return the name, by its number, of each structure that is a lesion, or of each that is none.
-
-    Planning systems often call every structure an organ, so the name counts as well as the type.
-    """
+def read_structures(tags: Tags) -> Content:
+    """Read each structure. Planning systems often call every one an organ, so its name counts too."""
     observations = tags.items("RTROIObservationsSequence")
     types = {one.number("ReferencedROINumber"): one.text("RTROIInterpretedType") for one in observations}
-    names = {}
+    outlined = {one.number("ReferencedROINumber"): one for one in tags.items("ROIContourSequence")}
+    content: Content = []
     for structure in tags.items("StructureSetROISequence"):
         number, name = structure.number("ROINumber"), structure.text("ROIName")
-        is_lesion = types.get(number) == "GTV" or bool(_LESION_NAME.search(name.upper()))
-        is_lesion &= types.get(number) not in _NO_LESION_TYPES and not _NO_LESION_NAME.search(name.upper())
-        if is_lesion == of_lesions:
-            names[number] = name
-    return names
+        subject = subject_of(f"{name}, GTV" if types.get(number) == "GTV" else name)
+        if subject is None or types.get(number) in _NO_LESION_TYPES:
+            content.append(name)
+        elif number in outlined:
+            contours = [
+                contour
+                for contour in outlined[number].items("ContourSequence")
+                if contour.text("ContourGeometricType") in ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+            ]
+            images = references(
+                [one for contour in contours for one in contour.items("ContourImageSequence")]
+            )
+            frame_uid = structure.text("ReferencedFrameOfReferenceUID")
+            content.append(Annotation(subject, tuple(images), frame_uid, (), partial(_mask, contours)))
+    return content
 
 
-def outlined_lesions(tags: Tags, images: Mapping[str, Instance]) -> Iterator[tuple[str, Volume]]:
-    """Yield each lesion's frame of reference and mask. `images` are the study's, by their UID."""
-    lesions = structure_names(tags, of_lesions=True)
-    frames = {
-        structure.number("ROINumber"): structure.text("ReferencedFrameOfReferenceUID")
-        for structure in tags.items("StructureSetROISequence")
-    }
-    for structure in tags.items("ROIContourSequence"):
-        if (number := structure.number("ReferencedROINumber")) not in lesions:
-            continue
-        contours = [
-            contour
-            for contour in structure.items("ContourSequence")
-            if contour.text("ContourGeometricType") in ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
-        ]
-        polygons = [np.reshape(contour.numbers("ContourData"), (-1, 3)) for contour in contours]
-        if polygons := [polygon for polygon in polygons if len(polygon) >= 3]:
-            source = images.get(contours[0].item("ContourImageSequence").text("ReferencedSOPInstanceUID"))
-            thickness_mm = frames_of(source)[0].tags.number("SliceThickness") if source else None
-            mask = _filled(polygons, thickness_mm or 1.0)
-            if mask.values.any():
-                yield frames[number], mask
+def _mask(contours: list[Tags], images: Mapping[str, Instance]) -> Volume | None:
+    polygons = [np.reshape(contour.numbers("ContourData"), (-1, 3)) for contour in contours]
+    if not (polygons := [polygon for polygon in polygons if len(polygon) >= 3]):
+        return None
+    source = images.get(contours[0].item("ContourImageSequence").text("ReferencedSOPInstanceUID"))
+    thickness_mm = frames_of(source)[0].tags.number("SliceThickness") if source else None
+    mask = _filled(polygons, thickness_mm or 1.0)
+    return mask if mask.values.any() else None
 
 
 def _filled(polygons: list[NDArray[np.float64]], thickness_mm: float) -> Volume:

@@ -58,6 +58,8 @@ def series_of(stack: Stack) -> Series:
         thickness_mm=thickness_mm if 0.05 <= thickness_mm <= 20 else None,
         is_spectral=bool(spectral),
         energy_kev=energy_kev,
+        has_contrast_agent=_has_contrast_agent(tags) or (False if tags.text("ContrastBolusAgent") else None),
+        protocol=f"{tags.text('ProtocolName')} {tags.text('StudyDescription')}".strip(),
         is_lossy=any(frame.instance.is_lossy for frame in stack.frames),
         manufacturer=tags.text("Manufacturer"),
         model=tags.text("ManufacturerModelName"),
@@ -114,6 +116,7 @@ def _mr_facts(tags: Tags) -> MrFacts:
         contrast=tags.text("AcquisitionContrast"),
         echo_ms=tags.number("EchoTime") or tags.number("EffectiveEchoTime"),
         inversion_ms=tags.number("InversionTime") or tags.number("InversionTimes"),
+        repetition_ms=tags.number("RepetitionTime"),
         has_contrast_agent=_has_contrast_agent(tags),
     )
 

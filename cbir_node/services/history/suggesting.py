@@ -169,7 +169,7 @@ def _the_one(fits: Sequence[_Fit]) -> _Fit | None:
     """Choose the fit to propose. Of several lesions, one is chosen only if it is clearly the largest."""
 
     def volume_ml(fit: _Fit) -> float:
-        return fit.target.lesion.measurements["volume_ml"] if fit.target.lesion else 0
+        return fit.target.lesion.measurements.get("volume_ml", 0) if fit.target.lesion else 0
 
     ranked = sorted(fits, key=volume_ml, reverse=True)
     is_close = len(ranked) > 1 and volume_ml(ranked[0]) <= _CLEARLY_LARGER * volume_ml(ranked[1])

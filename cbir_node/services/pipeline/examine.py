@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from cbir_node.analyses.contract import Analysis, Appraises, Declined
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.dicom.files.instances import Instance
 from cbir_node.dicom.volumes.inventory import Entry, Inventory
-from cbir_node.dicom.volumes.marks import other_segments, unmarked_reason
+from cbir_node.dicom.volumes.marks import MARK_CLASSES
 from cbir_node.domain.corrections import Corrections
 from cbir_node.domain.finding import Finding, Outline
 from cbir_node.domain.reasons import Code, Reason, because
 from cbir_node.domain.result import Result
-from cbir_node.domain.study import StudyImages
+from cbir_node.domain.study import Mark, StudyImages
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.volume import transform_points
 from cbir_node.retrieval.model import Model
@@ -40,7 +41,7 @@ class Examination:
     @property
     def used(self) -> list[Entry]:
         uids = dict.fromkeys(uid for result in self.results.values() for uid in result.used)
-        return [self.inventory.entries[uid] for uid in uids]
+        return [self.inventory.used(uid) for uid in uids]
 
     @property
     def refusal(self) -> Reason | None:
@@ -72,29 +73,33 @@ class Examination:
 
     @property
     def series_records(self) -> list[dict[str, Any]]:
-        used = self.used
+        used = {entry.instances[0].series_uid for entry in self.used}
         return [
             {
                 "series_uid": entry.uid,
                 "modality": entry.modality,
                 "description": entry.instances[0].tags.text("SeriesDescription"),
                 "instances": len(entry.instances),
-                "used": entry in used,
-                "reason": None if entry in used else self.why_unused(entry),
-                "unused_segments": other_segments(entry.instances),
+                "used": entry.uid in used,
+                "reason": None if entry.uid in used else self.why_unused(entry),
+                "unused_segments": sorted(self.inventory.marks.unused.get(entry.uid, ())),
             }
             for entry in self.inventory.entries.values()
         ]
 
     def why_unused(self, entry: Entry) -> str:
         """Give one reason: that of an analysis that ran, or else of the one that the study was meant for."""
+        if entry.instances[0].sop_class in MARK_CLASSES:  # the last analysis to be offered a mark knows best
+            offered = [one.passed_over for one in self.results.values()]
+            offered += [one.reasons for one in self.declined.values()]
+            stated = (reasons[entry.uid] for reasons in reversed(offered) if entry.uid in reasons)
+            return next(stated, None) or self.inventory.marks.why_none(entry.uid)
         meant = [one.reasons for one in self.declined.values() if one.refusal]
         others = [one.reasons for one in self.declined.values() if not one.refusal]
         if entry.modality == "CT":
             others.reverse()  # the first analyses want a CT only as a PET's companion
         reasons = (
             *(result.passed_over.get(entry.uid) for result in self.results.values()),
-            unmarked_reason(entry.instances),
             entry.refusal,
             *(reasons.get(entry.uid) for reasons in (*meant, *others)),
         )
@@ -114,23 +119,15 @@ def examine(
 ) -> Examination:
     """Run every analysis that takes the study."""
     inventory = Inventory.of(instances)
-    own = inventory.images
+    marks = (*inventory.marks.found, *map(inventory.placed, corrections.marks))
     images = replace(
-        own,
-        load_marks=lambda: (*own.load_marks(), *corrections.marks),
-        age_years=study.age_years,
-        sex=study.sex.upper(),
+        inventory.images, load_marks=lambda: marks, age_years=study.age_years, sex=study.sex.upper()
     )
     results: dict[str, Result] = {}
     declined: dict[str, Declined] = {}
     for name, analysis in analyses.items():
-        taken = (
-            () if DECLARATIONS[name].shares_series else [uid for one in results.values() for uid in one.used]
-        )
-        if series := tuple(one for one in images.series if one.uid not in taken):
-            answer = _answer(
-                analysis, replace(images, series=series, dismissed=corrections.dismissed_in(name))
-            )
+        if own := _left_for(name, images, results.values()):
+            answer = _answer(analysis, replace(own, dismissed=corrections.dismissed_in(name)))
             if isinstance(answer, Declined):
                 declined[name] = answer
             else:
@@ -153,6 +150,18 @@ def attributed(name: str, result: Result, inventory: Inventory) -> Result:
     )
 
 
+def _left_for(name: str, images: StudyImages, earlier: Iterable[Result]) -> StudyImages | None:
+    """Give the series and marks that the earlier results leave for an analysis, if there are any."""
+    declared = DECLARATIONS[name]
+    if declared.drawn_on:
+        taken = {mark for result in earlier for mark in result.taken_marks}
+        marks = [mark for mark in images.load_marks() if mark not in taken]
+        return replace(images, load_marks=partial(tuple[Mark, ...], marks)) if marks else None
+    used = () if declared.shares_series else [uid for result in earlier for uid in result.used]
+    series = tuple(one for one in images.series if one.uid not in used)
+    return replace(images, series=series) if series else None
+
+
 def _answer(analysis: Analysis, images: StudyImages) -> Result | Declined:
     try:
         return analysis.analyze(images)
@@ -161,7 +170,7 @@ def _answer(analysis: Analysis, images: StudyImages) -> Result | Declined:
 
 
 def _numbered(finding: Finding, outline: Outline | None, inventory: Inventory) -> Finding:
-    if outline is None or (stack := inventory.entries[outline.series_uid].stack) is None:
+    if outline is None or (stack := inventory.used(outline.series_uid).stack) is None:
         return finding
     to_series_mm = np.eye(4) if outline.to_series_mm is None else outline.to_series_mm
     center_mm, normal = transform_points(to_series_mm, finding.center_mm), stack.frames[0].normal

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from cbir_node.analyses.contract import Follows
+from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.domain.case import Case
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.follow_up import Growth, Step, ratio_of
@@ -133,7 +134,9 @@ def _link(node: Node, earlier_id: int, later_id: int) -> None:
 
 
 def _visit(node: Node, session: Session, study: StudyRow, analysis: str, landmark: Volume) -> Visit:
-    lesions = [one for one in findings.listed(study) if one.is_lesion]
+    # A lesion that is known only by a reader's mark is not gone because nobody marked it again.
+    marked = [name for name, one in DECLARATIONS.items() if one.drawn_on]
+    lesions = [one for one in findings.listed(study) if one.is_lesion and one.analysis not in marked]
     own = (row for row in cases.standing_for(session, study.id) if row.analysis == analysis)
     loaded = {row.lesion_ids[0]: load_case(node, row) for row in own}
     return Visit([row.analysis for row in study.results], landmark, lesions, loaded)

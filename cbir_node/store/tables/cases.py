@@ -10,7 +10,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from cbir_node.domain.kinds import REGION
+from cbir_node.domain.kinds import BODY_PART, REGION
 from cbir_node.store.tables.base import NEVER_REUSE_IDS, Row, owned_by
 from cbir_node.store.tables.studies import StudyRow
 
@@ -58,6 +58,11 @@ class CaseRow(Row):
     def main_lesion_id(self) -> str | None:
         """The finding to which the case's label and verdicts are given. None stands for the whole study."""
         return next(iter(self.lesion_ids), None)
+
+    @property
+    def body_part(self) -> str | None:
+        """Where its main finding lies, if its analysis says so."""
+        return next((finding["attributes"].get(BODY_PART) for finding in self.findings), None)
 
     def holds(self, finding_id: str | None) -> bool:
         """Tell whether what was said of this finding, or of the whole study for None, applies to the case."""

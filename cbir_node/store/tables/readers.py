@@ -73,6 +73,8 @@ class CorrectionRow(Row):
     """Of the finding that was dismissed."""
     finding_ids: Mapped[list[Any]] = mapped_column(server_default="[]")
     """Its identity in each analysis that had found it."""
+    outline: Mapped[bytes | None] = mapped_column(deferred=True)
+    """The mask that a reader drew and kept."""
     actor: Mapped[str]
 
 

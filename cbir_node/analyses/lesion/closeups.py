@@ -1,0 +1,42 @@
+"""A stored lesion as the lookup page shows it."""
+
+from collections.abc import Mapping
+
+from cbir_node.analyses.closeups import CT_WINDOWS, Closeup, Layer, Window
+from cbir_node.analyses.lesion.declaration import HEAD
+from cbir_node.analyses.lesion.groups import modality_of
+from cbir_node.analyses.lesion.section import widest_slice
+from cbir_node.analyses.lesion.slices import plane_of
+from cbir_node.analyses.lesion.working_set import MR_WHITE
+from cbir_node.domain.case import Case
+from cbir_node.domain.finding import Finding
+from cbir_node.domain.footprint import Footprint
+from cbir_node.domain.kinds import BODY_PART
+
+_SURROUNDINGS_MM = 50.0
+_MR_WINDOWS = {"Default": (0.0, MR_WHITE), "Brighter": (0.0, 0.6 * MR_WHITE), "Darker": (0.0, 1.5 * MR_WHITE)}
+_CT_WINDOWS = {"Soft tissue": CT_WINDOWS["Mediastinum"], "Brain": (-10.0, 90.0), **CT_WINDOWS}
+
+
+def closeups(case: Case) -> dict[int, Closeup]:
+    (lesion,), kept, modality = case.findings, case.working_set, modality_of(case.group)
+    layer = Layer(
+        modality, kept.get("crop", kept["slice"]), "HU" * (modality == "CT"), windows(modality, lesion)
+    )
+    center_mm = Footprint.of_mask(widest_slice(kept["slice"], kept["inside"])[1]).center_mm
+    plane = plane_of(kept["slice"].grid)
+    return {0: Closeup(center_mm, close_width_mm(lesion), layer, outline=(kept["mask"], 1), plane=plane)}
+
+
+def close_width_mm(lesion: Finding) -> float:
+    return lesion.measurements["diameter_mm"] + _SURROUNDINGS_MM
+
+
+def windows(modality: str, lesion: Finding) -> Mapping[str, Window]:
+    """List the windows, and first the one in which this lesion shows best."""
+    if modality == "MR":
+        return _MR_WINDOWS
+    hu = lesion.measurements["mean_hu"]
+    soft = "Brain" if lesion.attributes.get(BODY_PART) == HEAD else "Soft tissue"
+    first = "Lung" if hu < -150 else "Bone" if hu > 220 else soft
+    return {first: _CT_WINDOWS[first], **_CT_WINDOWS}

@@ -1,0 +1,56 @@
+"""A marked lesion as a reader gets it: named and measured."""
+
+import math
+
+import numpy as np
+
+from cbir_node.analyses.lesion.groups import Group
+from cbir_node.analyses.lesion.marks import Lesion, Origin, widest_area_mm2
+from cbir_node.domain.finding import Finding
+from cbir_node.domain.kinds import BODY_PART
+from cbir_node.domain.study import Subject
+from cbir_node.imaging.diameters import axial_diameters_mm
+from cbir_node.imaging.volume import Grid, Volume
+
+_OUTLINES = {
+    **dict.fromkeys((Origin.PAGE, Origin.MASK, Origin.LINE), "outlined by a reader"),
+    Origin.CALIPERS: "outline proposed from calipers",
+    Origin.POINT: "outline proposed from a point",
+}
+
+
+def finding(lesion: Lesion, image: Volume, group: Group) -> Finding:
+    is_node = any(mark.subject == Subject.LYMPH_NODE for mark in lesion.marks)
+    place = ", ".join(filter(None, (group.part, group.side)))
+    name = "marked lesion" + " (lymph node)" * is_node
+    attributes = {
+        BODY_PART: group.part,
+        "side": group.side,
+        "source": "marked",
+        "outline": _OUTLINES[lesion.origin],
+        "compared_with": group.name,
+    }
+    return Finding(
+        "lesion",
+        f"{place}: {name}" if place else name,
+        lesion.footprint.center_mm,
+        _measurements(lesion, image),
+        {key: value for key, value in attributes.items() if value},
+    )
+
+
+def _measurements(lesion: Lesion, image: Volume) -> dict[str, float]:
+    """Measure in the plane of the slices. A reader's calipers stand as they are."""
+    mask = lesion.mask
+    upright = Grid.axial(mask.grid.shape, mask.grid.spacing_mm, (0, 0, 0))
+    long_mm, short_mm = axial_diameters_mm(Volume(mask.values, upright.index_to_patient_mm))
+    stated_mm = [math.dist(*line) for line in lesion.calipers_mm[:2]]
+    figures = dict(zip(("diameter_mm", "short_diameter_mm"), stated_mm or (long_mm, short_mm), strict=False))
+    if lesion.is_flat:
+        figures["area_mm2"] = widest_area_mm2(mask)
+    else:
+        figures["volume_ml"] = float(mask.values.sum()) * mask.grid.voxel_ml
+    if lesion.series.modality == "CT":
+        start = np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(int)
+        figures["mean_hu"] = float(image.values[tuple((np.argwhere(mask.values) + start).T)].mean())
+    return figures
