@@ -31,7 +31,7 @@ def stock(tmp_path_factory):
     """A data folder, and the accessions of its copies by analysis. The originals are ACC00001 to ACC00004."""
     site = Site(tmp_path_factory.mktemp("stock"))
     index_synthetic(site.node, _ORIGINALS)
-    accessions = {name: add_copies(site.node, name, COPIES) for name in site.node.analyses}
+    accessions = {name: add_copies(site.node, name, COPIES) for name in ("thorax", "brain", "nodule")}
     site.node.database.close()
     return site.node.settings.data_dir, accessions
 

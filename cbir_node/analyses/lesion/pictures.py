@@ -27,7 +27,11 @@ def key_images(case: Case, index: int) -> tuple[KeyImage, KeyImage]:
         view = view_of(grid, center_mm, width_mm, pictures.PICTURE_PIXELS)
         rgb = pictures.outlined(pictures.gray(image, view, window), inside, view)
         rows, columns = np.nonzero(resample(inside, view).values[0])
-        corner = np.column_stack([columns + 10, rows - 10])[np.argmax(columns - rows)] if len(rows) else (0, 0)
+        corner = (
+            np.column_stack([columns + 10, rows - 10])[np.argmax(columns - rows)] if len(rows) else (0, 0)
+        )
         x, y = np.clip(np.divide(corner, len(rgb)), 0.04, 0.96).tolist()
-        made.append(KeyImage(caption, rgb, {index: (x, y)}, ("A", "P") if plane == "sagittal" else ("R", "L")))
+        made.append(
+            KeyImage(caption, rgb, {index: (x, y)}, ("A", "P") if plane == "sagittal" else ("R", "L"))
+        )
     return made[0], made[1]
