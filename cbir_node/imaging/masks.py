@@ -1,5 +1,6 @@
 """Morphology in millimeters, on boolean arrays indexed (z, y, x)."""
 
+from functools import lru_cache, reduce
 from typing import Any
 
 import numba
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.spatial import ConvexHull, QhullError
 
+from cbir_node.imaging.runs import Pieces
 from cbir_node.imaging.volume import Box
 
 Mask = NDArray[np.bool_]
@@ -29,15 +31,40 @@ def distance_mm(mask: Mask, spacing_mm: ArrayLike, limit_mm: float) -> NDArray[n
 
 
 def dilated(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
-    steps_mm = np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3)
-    if steps_mm.max() <= radius_mm < np.sqrt(2) * steps_mm.min():
-        result = mask.copy()
-        for axis in range(3):
-            source, target = np.moveaxis(mask, axis, 0), np.moveaxis(result, axis, 0)
-            target[1:] |= source[:-1]
-            target[:-1] |= source[1:]
-        return result
-    return distance_mm(mask, spacing_mm, radius_mm) <= radius_mm + 1e-3
+    """Dilate a mask by a ball.
+
+    Rows are packed into bits, so that one operation moves 64 voxels. The ball is a bundle of rows: its
+    longest are laid down first, and all is widened by one voxel before the next shorter ones are added.
+    """
+    slices, rows, columns = mask.shape
+    z_mm, y_mm, x_mm = np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3).tolist()
+    reach_z, reach_y, by_length = _ball(z_mm, y_mm, x_mm, float(radius_mm))
+    words = (columns + len(by_length) + 63) // 64  # the spare bits keep one row from spreading into the next
+    packed = np.zeros((slices + 2 * reach_z, rows + 2 * reach_y, words), dtype="<u8")
+    own = packed[reach_z : reach_z + slices, reach_y : reach_y + rows]
+    own.view(np.uint8)[..., : (columns + 7) // 8] = np.packbits(mask, axis=2, bitorder="little")
+    result = np.zeros_like(own)
+    flat = result.reshape(-1)
+    for index, places in enumerate(by_length):
+        if index:
+            to_next, to_last = flat[:-1] >> 63, flat[1:] << 63
+            flat |= flat << 1 | flat >> 1
+            flat[1:] |= to_next
+            flat[:-1] |= to_last
+        for z, y in places:
+            result |= packed[z : z + slices, y : y + rows]
+    return np.unpackbits(result.view(np.uint8), axis=2, count=columns, bitorder="little").view(bool)
+
+
+@lru_cache(maxsize=256)
+def _ball(z_mm: float, y_mm: float, x_mm: float, radius_mm: float) -> tuple[int, int, list[list[list[int]]]]:
+    """Return a ball's reach in slices and in rows, and the (z, y) of its rows by falling length."""
+    radius_mm += 1e-3
+    reach_z, reach_y, reach_x = (int(radius_mm / step_mm) for step_mm in (z_mm, y_mm, x_mm))
+    z, y = np.ogrid[-reach_z : reach_z + 1, -reach_y : reach_y + 1]
+    room = radius_mm**2 - (z * z_mm) ** 2 - (y * y_mm) ** 2
+    halves = np.where(room >= 0, np.floor(np.sqrt(np.abs(room)) / x_mm), -1)
+    return reach_z, reach_y, [np.argwhere(halves == half).tolist() for half in range(reach_x, -1, -1)]
 
 
 def eroded(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
@@ -59,30 +86,66 @@ def closed(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
 
 def bounding_box(mask: Mask, margin: ArrayLike = 0) -> Box:
     """Find the index ranges of a mask that is not empty, widened by a margin in voxels and clipped."""
-    spans = []
-    for axis, extra in enumerate(np.broadcast_to(margin, 3)):
-        present = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))
-        spans.append(slice(max(present[0] - extra, 0), min(present[-1] + 1 + extra, mask.shape[axis])))
-    return spans[0], spans[1], spans[2]
+    plane = mask.any(axis=0)
+    seen = mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)
+    z, y, x = (
+        slice(max(present[0] - extra, 0), min(present[-1] + 1 + extra, size))
+        for present, extra, size in zip(
+            map(np.flatnonzero, seen), np.broadcast_to(margin, 3), mask.shape, strict=True
+        )
+    )
+    return z, y, x
+
+
+def areas(mask: Mask) -> NDArray[np.intp]:
+    """Count a mask's voxels in each slice."""
+    return np.array([np.count_nonzero(plane) for plane in mask], dtype=np.intp)
+
+
+def among(labels: NDArray[np.uint8], *wanted: int) -> Mask:
+    """Tell which voxels have one of a few labels. Held against an enum's member, numpy would widen them."""
+    return reduce(np.logical_or, (labels == int(label) for label in wanted))
+
+
+def paint(labels: NDArray[np.uint8], where: Mask, label: int) -> None:
+    """Do `labels[where] = label` without a branch for each voxel."""
+    labels ^= (labels ^ np.uint8(label)) * where.view(np.uint8)
+
+
+def voxels(mask: Mask) -> NDArray[np.intp]:
+    """Return the indices of a mask's voxels as (n, 3), as `np.argwhere` does but several times quicker."""
+    lines, x = np.divmod(np.flatnonzero(mask), mask.shape[2])
+    return np.stack([*np.divmod(lines, mask.shape[1]), x]).T
 
 
 def pieces(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Label the connected pieces, and count each label's voxels. The background's count is 0."""
-    labels, count = ndimage.label(mask, structure)
-    return labels, np.bincount(labels[mask], minlength=count + 1)
+    found = Pieces(mask, structure)
+    return found.labels(), found.sizes
 
 
 def largest_piece(mask: Mask) -> Mask:
-    labels, sizes = pieces(mask)
-    return np.asarray(mask & (labels == sizes.argmax()))
+    found = Pieces(mask)
+    return found.only(found.sizes.argmax())
+
+
+def piece_at(mask: Mask, index: NDArray[np.intp]) -> Mask:
+    """Keep the connected piece that holds this voxel."""
+    seed = np.zeros(mask.shape, dtype=bool)
+    seed[tuple(index)] = True
+    return pieces_with(mask, seed)
+
+
+def pieces_with(mask: Mask, seeds: Mask) -> Mask:
+    """Keep the connected pieces of a mask that hold any of the seeds."""
+    found = Pieces(mask)
+    return found.painted(found.sums(seeds) > 0)
 
 
 def filled_in_slices(mask: Mask) -> Mask:
     """Fill the holes in each slice of a mask."""
-    labels, sizes = pieces(~mask, IN_SLICE)
-    inside = np.ones(len(sizes), dtype=bool)
-    inside[labels[:, [0, -1]]] = inside[labels[:, :, [0, -1]]] = False
-    return np.asarray(mask | inside[labels])
+    gaps = Pieces(~mask, IN_SLICE)
+    return ~gaps.painted(gaps.at_sides())
 
 
 def convex_hull(mask: Mask) -> Mask:

@@ -6,6 +6,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_node.imaging.runs import root
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Hills:
@@ -63,7 +65,7 @@ def _flood(
         basins[voxel] = basins[steepest]
         for step in steps:
             if basins[voxel + step] >= 0 and basins[voxel + step] != basins[voxel]:
-                first, second = _root(owners, basins[voxel]), _root(owners, basins[voxel + step])
+                first, second = root(owners, basins[voxel]), root(owners, basins[voxel + step])
                 higher, lower = min(first, second), max(first, second)
                 if higher != lower and saddles[lower] == -np.inf:
                     peak, saddles[lower] = values[summits[lower]], level
@@ -72,11 +74,3 @@ def _flood(
     for basin in range(count):
         owners[basin] = owners[owners[basin]]
     return basins, owners[:count], summits[:count], saddles[:count]
-
-
-@numba.njit(cache=True, inline="always")
-def _root(owners: NDArray[np.int32], basin: int) -> int:
-    while owners[basin] != basin:
-        owners[basin] = owners[owners[basin]]
-        basin = owners[basin]
-    return basin

@@ -1,5 +1,6 @@
-"""Gaussian smoothing of head-sized volumes, as three matrix products."""
+"""Gaussian smoothing, and other linear maps that treat each axis by itself, as matrix products."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -10,22 +11,58 @@ from cbir_node.imaging.volume import Volume
 
 FWHM_PER_SIGMA = 2.355
 
+_BLOCK, _LINES = 16, 1024
+
+
+class Band:
+    """A matrix of weights that are zero far from its diagonal, cut into blocks that leave those zeros out."""
+
+    def __init__(self, weights: NDArray[np.floating[Any]]) -> None:
+        self.length = len(weights)
+        self._blocks = []
+        for rows in np.array_split(np.arange(self.length), max(self.length // _BLOCK, 1)):
+            if len(rows):
+                used = np.flatnonzero(weights[rows].any(axis=0))
+                made, read = slice(rows[0], rows[-1] + 1), slice(used[0], used[-1] + 1)
+                self._blocks.append((made, read, np.array(weights[made, read], dtype=np.float32)))
+
+    def times(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Apply the weights along the last axis but one."""
+        result = np.empty((*values.shape[:-2], self.length, values.shape[-1]), dtype=np.float32)
+        for made, read, weights in self._blocks:
+            np.matmul(weights, values[..., read, :], out=result[..., made, :])
+        return result
+
+    def after(self, lines: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Apply the weights along the last axis of a matrix, a few lines at a time to stay in the cache."""
+        result = np.empty((len(lines), self.length), dtype=np.float32)
+        for start in range(0, len(lines), _LINES):
+            some = slice(start, start + _LINES)
+            for made, read, weights in self._blocks:
+                np.matmul(lines[some, read], weights.T, out=result[some, made])
+        return result
+
+
+def along_axes(values: NDArray[Any], z: Band, y: Band, x: Band) -> NDArray[np.float32]:
+    """Apply one band of weights along each of the last three axes."""
+    *leading, slices, rows, columns = values.shape
+    lines = np.ascontiguousarray(values, dtype=np.float32).reshape(
+        math.prod(leading) * slices * rows, columns
+    )
+    planes = y.times(x.after(lines).reshape(*leading, slices, rows, x.length))
+    slabs = z.times(planes.reshape(*leading, slices, y.length * x.length))
+    return slabs.reshape(*leading, z.length, y.length, x.length)
+
 
 def gaussian(values: NDArray[Any], sigma: ArrayLike, step: ArrayLike = 1) -> NDArray[np.float32]:
-    """Smooth the last three axes and keep every `step`th voxel. Both are in voxels, for all axes or each.
-
-    The work grows with the length of an axis, not with sigma. Up to a few hundred voxels a side, that is
-    several times quicker than a convolution.
-    """
+    """Smooth the last three axes and keep every `step`th voxel. Both are in voxels, for all axes or each."""
     z, y, x = (
         _weights(length, round(float(width), 4), int(stride))
         for length, width, stride in zip(
             values.shape[-3:], np.broadcast_to(sigma, 3), np.broadcast_to(step, 3), strict=True
         )
     )
-    planes = y @ (np.ascontiguousarray(values, dtype=np.float32) @ x.T)
-    slabs = z @ planes.reshape(*planes.shape[:-2], -1)
-    return np.asarray(slabs.reshape(*slabs.shape[:-1], len(y), len(x)))
+    return along_axes(values, z, y, x)
 
 
 def mean_within(
@@ -46,8 +83,8 @@ def smoothed(volume: Volume, sigma_mm: ArrayLike, step: ArrayLike = 1) -> Volume
 
 
 @lru_cache(maxsize=256)
-def _weights(length: int, sigma: float, step: int) -> NDArray[np.float32]:
+def _weights(length: int, sigma: float, step: int) -> Band:
     distance = np.abs(np.arange(0, length, step)[:, None] - np.arange(length)) / max(sigma, 1e-3)
     # Cutting the tails keeps denormal numbers, which are very slow, out of the products.
     weights = np.where(distance <= 4, np.exp(-0.5 * np.minimum(distance, 4) ** 2), 0)
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), dtype=np.float32)
+    return Band(weights / weights.sum(axis=1, keepdims=True))

@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
 from cbir_node.imaging import masks
+from cbir_node.imaging.runs import Pieces
 
 seeds = st.integers(0, 2**32 - 1)
 shapes = st.tuples(*[st.integers(1, 14)] * 3)
@@ -22,6 +24,24 @@ def test_distances_are_scipys_up_to_the_limit(seed, shape, spacing, limit):
     exact, found = ndimage.distance_transform_edt(~mask, spacing), masks.distance_mm(mask, spacing, limit)
     np.testing.assert_allclose(found[exact <= limit], exact[exact <= limit], rtol=1e-5)
     np.testing.assert_array_equal(masks.dilated(mask, spacing, limit), exact <= limit + 1e-3)
+
+
+@pytest.mark.parametrize("columns", [60, 63, 64, 65, 128, 150])
+def test_a_dilation_crosses_from_word_to_word_but_not_from_row_to_row(columns):
+    mask = _speckles(columns, (5, 6, columns), 0.01)[:, ::-1]
+    mask[2, 3, -1] = mask[0, 1, 0] = True
+    np.testing.assert_array_equal(masks.dilated(mask, 1, 3), ndimage.distance_transform_edt(~mask) <= 3)
+
+
+@given(seeds, shapes, st.sampled_from([None, masks.IN_SLICE, np.ones((3, 3, 3), bool)]), st.floats(0, 0.7))
+def test_pieces_are_numbered_and_summed_as_by_scipy(seed, shape, structure, share):
+    mask, values = np.random.default_rng(seed).random((2, *shape), np.float32)
+    labels, count = ndimage.label(mask < share, structure)
+    found = Pieces(mask < share, structure)
+    np.testing.assert_array_equal(found.labels(), labels)
+    np.testing.assert_array_equal(found.sizes, np.bincount(labels[labels > 0], minlength=1))
+    sums = ndimage.sum_labels(values, labels, range(1, count + 1))
+    np.testing.assert_allclose(found.sums(values)[1:], sums, rtol=1e-6)
 
 
 @given(seeds, shapes)

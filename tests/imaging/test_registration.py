@@ -28,10 +28,9 @@ def inner_mask():
 
 @given(st.tuples(*[st.floats(0.3, 2)] * 3))
 def test_gaussian_matches_scipy_away_from_the_edges(sigma):
-    values = np.random.default_rng(1).random((20, 21, 22), np.float32)
-    assert gaussian(values, sigma)[INNER] == pytest.approx(
-        ndimage.gaussian_filter(values, sigma)[INNER], abs=1e-3
-    )
+    values = np.random.default_rng(1).random((33, 50, 36), np.float32)
+    expected = ndimage.gaussian_filter(values, sigma)
+    np.testing.assert_allclose(gaussian(values, sigma)[INNER], expected[INNER], atol=1e-3)
 
 
 def test_thinned_voxels_stay_where_they_are():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cbir_node.analyses.chest.body import coarse_body
 from cbir_node.analyses.chest.coregistration import coregister
 from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.errors import NotEligible
@@ -28,11 +29,11 @@ def weighing(pet, weight_kg, height_cm):
 def test_a_weight_in_pounds_is_refused_and_one_that_is_somewhat_off_is_not(real, height_cm):
     pet, ct, hu = real
     for weight_kg in (65, 91, 125):
-        assert coregister(weighing(pet, weight_kg, height_cm), ct, hu).note is None
+        assert coregister(weighing(pet, weight_kg, height_cm), ct, coarse_body(hu)).note is None
     with pytest.raises(NotEligible, match=r"PatientWeight.* 200 kg.*pounds"):
-        coregister(weighing(pet, 200, height_cm), ct, hu)
+        coregister(weighing(pet, 200, height_cm), ct, coarse_body(hu))
     with pytest.raises(NotEligible, match=r"PatientWeight.* 9\.1 kg"):
-        coregister(weighing(pet, 9.1, height_cm), ct, hu)
+        coregister(weighing(pet, 9.1, height_cm), ct, coarse_body(hu))
 
 
 def moved(pet, ct, matrix):
@@ -45,11 +46,11 @@ def test_a_pet_that_is_turned_over_in_its_cts_frame_is_refused(real, signs):
     turn = np.diag([*signs, 1.0])
     turn[:3, 3] = (1 - np.array(signs)) * pet.grid.bounds_mm.mean(axis=0)
     with pytest.raises(NotEligible, match="exchanged"):
-        coregister(moved(pet, ct, turn), ct, hu)
+        coregister(moved(pet, ct, turn), ct, coarse_body(hu))
 
 
 def test_a_pet_that_is_only_a_deep_breath_away_is_not(real):
     pet, ct, hu = real
     shift = np.eye(4)
     shift[2, 3] = 35
-    assert coregister(moved(pet, ct, shift), ct, hu).note is None
+    assert coregister(moved(pet, ct, shift), ct, coarse_body(hu)).note is None

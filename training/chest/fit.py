@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from cbir_node.analyses.chest.tissues import BLOCK, NETWORKS
+from cbir_node.analyses.chest.tissues import NETWORKS
 from testkit.chest_scans import FOLDS, PATIENTS
 from training.chest.hosts import drawn_host, real_host
 from training.chest.learning import train
 from training.chest.samples import make_sample
-from training.export import export
+from training.chest.slicewise import export_slicewise
 
 SAMPLES = 700
 STEPS = 2000
@@ -25,7 +25,7 @@ def main() -> None:
         samples.append(make_sample(hosts[rng.integers(len(hosts))], rng))
     for fold, (left_out, path) in enumerate(zip(FOLDS, NETWORKS, strict=True)):
         network = train([sample for sample in samples if sample.patient not in left_out], STEPS, seed=fold)
-        export(network, path, torch.zeros(1, 1, *[2 * BLOCK] * 3), free=(2, 3, 4))
+        export_slicewise(network, path)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from torch import nn
 from cbir_node.analyses.chest.tissues import Tissue
 
 _WIDTHS = 16, 40, 56
-_WINDOWS_HU = (-1000, 100), (-160, 120), (60, 460)
+WINDOWS_HU = (-1000, 100), (-160, 120), (60, 460)
 
 
 def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Module:
@@ -24,7 +24,7 @@ class TissueNetwork(nn.Module):
     def __init__(self):
         super().__init__()
         fine, middle, coarse = _WIDTHS
-        self.fine = nn.Sequential(_layer(len(_WINDOWS_HU), fine, 2, 2), _layer(fine, fine))
+        self.fine = nn.Sequential(_layer(len(WINDOWS_HU), fine, 2, 2), _layer(fine, fine))
         self.middle = nn.Sequential(_layer(fine, middle, 2, 2), _layer(middle, middle))
         self.coarse = nn.Sequential(_layer(middle, coarse, 2, 2), _layer(coarse, coarse))
         self.context = nn.Sequential(_layer(coarse, coarse), _layer(coarse, coarse))
@@ -33,9 +33,7 @@ class TissueNetwork(nn.Module):
         self.head = nn.Conv3d(fine, len(Tissue), 1)
 
     def logits(self, hu: torch.Tensor) -> torch.Tensor:
-        windows = torch.cat(
-            [(hu.clamp(low, high) - low) * (2 / (high - low)) for low, high in _WINDOWS_HU], 1
-        )
+        windows = torch.cat([(hu.clamp(low, high) - low) * (2 / (high - low)) for low, high in WINDOWS_HU], 1)
         fine = self.fine(
             windows.contiguous(memory_format=torch.channels_last_3d) if self.training else windows
         )

@@ -21,9 +21,10 @@ from cbir_node.analyses.chest.lungs import (
     find_lungs,
     split_sides,
 )
-from cbir_node.analyses.chest.tissues import NETWORKS, Tissue, tissue_shares
+from cbir_node.analyses.chest.tissues import NETWORKS, Shares, tissue_shares
 from cbir_node.imaging import masks
 from cbir_node.imaging.masks import Mask
+from cbir_node.imaging.runs import Pieces
 from cbir_node.imaging.volume import Volume
 
 _BONE_HU = 170.0
@@ -66,7 +67,7 @@ class ChestAnatomy:
     """The probability of anything else that is dense: wall, mediastinum, abdomen or fluid."""
 
     def mask(self, *parts: Part) -> Volume:
-        return self.parts.with_values(np.isin(np.arange(len(Part)), parts)[self.parts.values])
+        return self.parts.with_values(masks.among(self.parts.values, *parts))
 
     def part_at(self, point_mm: ArrayLike) -> Part:
         return Part(int(_labels_at(self.parts, point_mm)[0]))
@@ -102,7 +103,7 @@ class ChestAnatomy:
         """Name the lobe at a point, or the nearest one, such as "right upper"."""
         label = _labels_at(self.lobes, point_mm)[0]
         if not label:
-            voxels = np.argwhere(self.lobes.values)
+            voxels = masks.voxels(self.lobes.values)
             distances = np.linalg.norm(voxels - self.lobes.grid.to_index(point_mm), axis=1)
             label = self.lobes.values[tuple(voxels[distances.argmin()])]
         return LOBES[int(label)]
@@ -123,33 +124,32 @@ def find_anatomy(ct: Volume, networks: Sequence[Path] = NETWORKS) -> ChestAnatom
     aerated, place = _lung_tissue(lungs, shares)
     if not aerated.any():
         return None
-    sides = split_sides(place, _midline(shares[Tissue.MEDIASTINUM]))
+    sides = split_sides(place, _midline(shares.mediastinum))
     parts = _parts(lungs, shares, aerated, sides > 0)
-    sides[(parts != Part.LUNG) & (parts != Part.DENSE_LUNG)] = 0
+    sides *= masks.among(parts, Part.LUNG, Part.DENSE_LUNG)
     on_grid = lungs.ct.with_values
     return ChestAnatomy(
-        lungs=replace(lungs, sides=on_grid(sides * aerated), body=on_grid(parts != Part.OUTSIDE)),
+        lungs=replace(lungs, sides=on_grid(sides * aerated), body=on_grid(parts > 0)),
         sides=on_grid(sides),
         parts=on_grid(parts),
-        mass=on_grid(shares[Tissue.MASS].copy()),
-        patchy=on_grid(shares[Tissue.PATCHY].copy()),
-        other=on_grid(shares[: Tissue.LUNG].sum(axis=0) + shares[Tissue.FLUID]),
+        mass=on_grid(shares.mass),
+        patchy=on_grid(shares.patchy),
+        other=on_grid(shares.other),
     )
 
 
-def _lung_tissue(lungs: Lungs, shares: NDArray[np.float32]) -> tuple[Mask, Mask]:
+def _lung_tissue(lungs: Lungs, shares: Shares) -> tuple[Mask, Mask]:
     """Return the aerated lung, and where lung should be.
 
     The threshold of `find_lungs` has the sharp border. The networks take bowel gas from it, and add
     what is dense, and what a tumor has cut off from the rest.
     """
-    likelihood = shares[Tissue.LUNG :].sum(axis=0)
-    aerated = (lungs.sides.values > 0) & ((likelihood > 0.1) | (shares[Tissue.ABDOMEN] < 0.5))
+    aerated = (lungs.sides.values > 0) & ((shares.lung > 0.1) | (shares.abdomen < 0.5))
     beside_airways = masks.dilated(lungs.airways.values, STEP_MM, 1.5 * STEP_MM)
     scanned = lungs.body.values | (lungs.ct.values > ROOM_HU)
-    labels, sizes = masks.pieces(aerated | (likelihood > 0.5) & scanned & ~beside_airways)
-    has_air = np.bincount(labels[aerated], minlength=len(sizes)) * lungs.ct.grid.voxel_ml > _SMALLEST_PIECE_ML
-    place = ((has_air & (sizes > sizes.max() / 20)) | (sizes > sizes.max() / 10))[labels]
+    pieces = Pieces(aerated | (shares.lung > 0.5) & scanned & ~beside_airways)
+    has_air, sizes = pieces.sums(aerated) * lungs.ct.grid.voxel_ml > _SMALLEST_PIECE_ML, pieces.sizes
+    place = pieces.painted((has_air & (sizes > sizes.max() / 20)) | (sizes > sizes.max() / 10))
     return place & (aerated | (lungs.ct.values < TISSUE_HU)), place
 
 
@@ -161,20 +161,22 @@ def _midline(mediastinum: NDArray[np.float32]) -> float:
     return float(np.median(centers[areas >= areas.max() / 8]))
 
 
-def _parts(lungs: Lungs, shares: NDArray[np.float32], aerated: Mask, place: Mask) -> NDArray[np.uint8]:
+def _parts(lungs: Lungs, shares: Shares, aerated: Mask, place: Mask) -> NDArray[np.uint8]:
     hu, body = lungs.ct.values, lungs.body.values
-    wall, mediastinum, abdomen = shares[: Tissue.LUNG]
-    parts = np.where(body, np.uint8(Part.WALL), np.uint8(Part.OUTSIDE))
-    parts[body & (mediastinum > wall)] = Part.MEDIASTINUM
-    parts[body & (abdomen > np.maximum(wall, mediastinum))] = Part.ABDOMEN
-    parts[place & (body | (hu > TISSUE_HU))], parts[aerated], parts[lungs.airways.values] = (
-        Part.DENSE_LUNG,
-        Part.LUNG,
-        Part.AIRWAY,
-    )
+    wall, mediastinum, abdomen = shares.wall, shares.mediastinum, shares.abdomen
+    parts = np.zeros(hu.shape, dtype=np.uint8)
+    for part, where in (
+        (Part.WALL, body),
+        (Part.MEDIASTINUM, body & (mediastinum > wall)),
+        (Part.ABDOMEN, body & (abdomen > wall) & (abdomen > mediastinum)),
+        (Part.DENSE_LUNG, place & (body | (hu > TISSUE_HU))),
+        (Part.LUNG, aerated),
+        (Part.AIRWAY, lungs.airways.values),
+    ):
+        masks.paint(parts, where, part)
     blood_hu = np.percentile(hu[mediastinum >= 0.9 * mediastinum.max()], 95)
     not_blood = (mediastinum + abdomen < 0.6) | (hu > blood_hu + 50)
-    parts[_bone(hu, (parts == Part.WALL) & (wall > 0.5), not_blood)] = Part.BONE
+    masks.paint(parts, _bone(hu, masks.among(parts, Part.WALL) & (wall > 0.5), not_blood), Part.BONE)
     return parts
 
 
@@ -188,7 +190,7 @@ def _bone(hu: NDArray[np.float32], wall: Mask, not_blood: Mask) -> Mask:
 
 
 def _points_mm(mask: Volume) -> NDArray[np.float64]:
-    return mask.grid.to_patient(np.argwhere(mask.values))
+    return mask.grid.to_patient(masks.voxels(mask.values))
 
 
 def _labels_at(labels: Volume, points_mm: ArrayLike) -> NDArray[np.uint8]:

@@ -2,10 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
+from cbir_node.analyses.chest.body import IN_SLICE_MM, STEP_MM
 from cbir_node.domain.study import PetFacts
 from cbir_node.errors import NotEligible
+from cbir_node.imaging import masks
 from cbir_node.imaging.volume import Volume
 
 _USUAL_HEIGHT_CM = 170.0
@@ -39,8 +40,9 @@ def require_plausible_weight(facts: PetFacts | None, hu: Volume, body: NDArray[n
 
 def estimated_weight_kg(hu: Volume, body: NDArray[np.bool_], height_cm: float | None) -> float:
     """Estimate the body's weight from the chest's mass for each centimeter of its length."""
-    grams = (np.clip(1 + hu.values / 1000, 0, 1.5) * body).sum(axis=(1, 2)) * hu.grid.voxel_ml
-    kg_per_cm = np.median(grams[body.any(axis=(1, 2))]) / 100 / hu.grid.spacing_mm[0]
+    levels = body.any(axis=(1, 2))
+    grams = (np.clip(1 + hu.values[levels] / 1000, 0, 1.5) * body[levels]).sum(axis=(1, 2)) * hu.grid.voxel_ml
+    kg_per_cm = np.median(grams) / 100 / hu.grid.spacing_mm[0]
     return float(kg_per_cm * _LENGTH_SHARE * (height_cm or _USUAL_HEIGHT_CM))
 
 
@@ -49,5 +51,5 @@ def _is_cut(body: NDArray[np.bool_]) -> bool:
     rows, columns = (np.abs(np.arange(size) - (size - 1) / 2) for size in body.shape[1:])
     at_edge = (rows[:, None] > rows[0] - 1) | (columns > columns[0] - 1)
     at_circle = np.abs(np.hypot(rows[:, None], columns) - max(rows[0], columns[0])) < 1.5
-    outline = body & ~ndimage.binary_erosion(body, ndimage.generate_binary_structure(2, 1)[None])
-    return bool((outline & (at_edge | at_circle)).sum() > 0.2 * outline.sum())
+    outline = body & (at_edge | ~masks.eroded(body, IN_SLICE_MM, STEP_MM))
+    return bool(np.count_nonzero(outline & (at_edge | at_circle)) > 0.2 * np.count_nonzero(outline))

@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from cbir_node.analyses.chest.body import IN_SLICE_MM, STEP_MM, opened
 from cbir_node.analyses.chest.body_weight import require_plausible_weight
 from cbir_node.domain.study import Series
 from cbir_node.errors import NotEligible
+from cbir_node.imaging import masks
 from cbir_node.imaging.coarsening import coarsened
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.registration import Transform, align, correlation
-from cbir_node.imaging.resampling import AIR_HU, resample
+from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.smoothing import smoothed
 from cbir_node.imaging.volume import Volume, transform_points
 
-_VOXEL_MM = 8.0
+_VOXEL_MM = 2 * STEP_MM
 _SEARCH_STEP_MM = 16.0
 _BACKGROUND_BY_HU = ([-950, -800, -300, -100, 20], [0, 0.35, 0.45, 0.4, 1])
 """Uptake relative to soft tissue in air, lung, dense lung, fat and soft tissue."""
@@ -52,29 +55,26 @@ class _Body:
     """The same out to the skin, on the CT's finer grid."""
 
 
-def coregister(pet: Series, ct: Series, hu: Volume) -> Coregistered:
+def coregister(pet: Series, ct: Series, coarse: Volume) -> Coregistered:
     """Place a PET on its CT, and check the fit.
 
     Raises `NotEligible` where the PET does not show the chest that the CT shows.
 
-    `hu` is the whole loaded CT: shoulders and trunk hold the registration where the diaphragm would not.
+    `coarse` is the `coarse_body`: shoulders and trunk hold the registration where the diaphragm would not.
     """
     suv = pet.load()
-    coarse = coarsened(hu, _VOXEL_MM / 2, outside=AIR_HU)
     body = _body(coarse)
     require_plausible_weight(pet.pet, coarse, body.around_lungs)
     if pet.frame_of_reference_uid and pet.frame_of_reference_uid == ct.frame_of_reference_uid:
         # The higher ceiling keeps the chest's contrast where muscle is as cool as lung.
         seen = _background(suv, 85)
         _require_fit(body, seen, _LEAST_SHARED_FIT, ", although they share a FrameOfReferenceUID")
-        _require_upright(body, seen)
         return Coregistered(suv, np.eye(4), None)
 
     seen = _background(suv, 65)
     transform = _register(body, seen)
     cause = ": their FrameOfReferenceUIDs differ, and no rigid registration aligns them"
     _require_fit(body, seen.moved(transform), _LEAST_REGISTERED_FIT, cause)
-    _require_upright(body, seen.moved(transform))
     degrees = np.degrees(Rotation.from_matrix(transform[:3, :3]).magnitude())
     if degrees > _MOST_ROTATION_DEGREES:
         raise NotEligible(f"The PET does not fit the CT: it would have to turn by {degrees:.0f} degrees.")
@@ -88,11 +88,12 @@ def coregister(pet: Series, ct: Series, hu: Volume) -> Coregistered:
 
 
 def _body(hu: Volume) -> _Body:
-    in_plane = ndimage.generate_binary_structure(2, 1)[None]
-    tissue = ndimage.binary_opening(hu.values > -400, in_plane, iterations=2)  # without the couch
-    inside = ndimage.binary_fill_holes(ndimage.binary_dilation(tissue, in_plane), in_plane)
-    background = smoothed(hu.with_values(np.interp(hu.values, *_BACKGROUND_BY_HU) * inside), _VOXEL_MM / 2, 2)
-    interior = ndimage.binary_erosion(inside[::2, ::2, ::2], in_plane, iterations=2)
+    tissue = opened(hu.values > -400, 2 * STEP_MM)  # without the couch
+    inside = masks.filled_in_slices(masks.dilated(tissue, IN_SLICE_MM, STEP_MM))
+    uptake = np.zeros_like(hu.values)
+    uptake[inside] = np.interp(hu.values[inside], *_BACKGROUND_BY_HU)
+    background = smoothed(hu.with_values(uptake), STEP_MM, 2)
+    interior = masks.eroded(np.pad(inside[::2, ::2, ::2], 1), IN_SLICE_MM, 2 * STEP_MM)[1:-1, 1:-1, 1:-1]
     lung = interior & (hu.values[::2, ::2, ::2] < -400)
     holds_lung = lung.sum(axis=(1, 2)) > 0.05 * interior.sum(axis=(1, 2))
     level = ndimage.binary_dilation(holds_lung, iterations=3)[:, None, None]
@@ -103,8 +104,8 @@ def _background(pet: Volume, percentile: float) -> Volume:
     """Clip the PET at the level of soft tissue, so that no focus or organ pulls at the fit."""
     tissue = pet.values[pet.values > 0.15]
     ceiling = np.percentile(tissue, percentile) if tissue.size else 1.0
-    clipped = coarsened(pet.with_values(np.clip(pet.values / ceiling, 0, 1)), _VOXEL_MM / 2, outside=0)
-    return smoothed(clipped, _VOXEL_MM / 2, 2)
+    clipped = coarsened(pet.with_values(np.clip(pet.values / ceiling, 0, 1)), STEP_MM, outside=0)
+    return smoothed(clipped, STEP_MM, 2)
 
 
 def _register(body: _Body, seen: Volume) -> Transform:
@@ -165,25 +166,26 @@ def _fit(body: _Body, seen: Volume) -> tuple[float, float]:
 
 
 def _require_fit(body: _Body, seen: Volume, least: tuple[float, float], cause: str) -> None:
-    for part, value, limit in zip(("outlines", "chests"), _fit(body, seen), least, strict=True):
+    fit = _fit(body, seen)
+    for part, value, limit in zip(("outlines", "chests"), fit, least, strict=True):
         if value < limit:
             raise NotEligible(
                 f"The PET does not fit the CT{cause}. Their {part} correlate at {value:.2f}, and "
                 f"{limit:g} is needed. Send the CT that was acquired with the PET."
             )
+    if fit[1] < _UNMISTAKABLE_FIT:
+        _require_upright(body, seen)
 
 
 def _require_upright(body: _Body, seen: Volume) -> None:
     """Refuse a PET that fits plainly better when it is turned over. A trunk's outline fits either way."""
-    if _fit(body, seen)[1] >= _UNMISTAKABLE_FIT:
-        return
 
     def best_fit(signs: tuple[int, ...]) -> float:
         turned = seen.moved(np.diag([*signs, 1.0]))
         return _fit(body, turned.moved(_best_slide(body, turned)))[1]
 
     upright, *turns = product((1, -1), repeat=3)
-    fits = {signs: best_fit(signs) for signs in turns}
+    fits = dict(zip(turns, in_parallel(best_fit, turns), strict=True))
     best = max(turns, key=fits.__getitem__)
     if fits[best] > max(best_fit(upright), _fit(body, seen)[1]) + _PLAINLY_BETTER:
         swaps = [name for sign, name in zip(best, _SIDES, strict=True) if sign < 0]

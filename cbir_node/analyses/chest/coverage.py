@@ -34,10 +34,10 @@ class Coverage:
 def coverage_of(lungs: Lungs) -> Coverage:
     """Find where aerated lung meets the end of the scan or of the field of view, and no chest wall."""
     aerated = lungs.sides.values > 0
-    areas_mm2 = aerated.sum(axis=(1, 2)) * STEP_MM**2
+    areas_mm2 = masks.areas(aerated) * STEP_MM**2
     in_plane = ((0, 0), (1, 1), (1, 1))
     room = np.pad(~lungs.body.values & (lungs.ct.values < TISSUE_HU), in_plane, constant_values=True)
-    open_mm2 = np.sum(masks.dilated(room, STEP_MM, STEP_MM)[:, 1:-1, 1:-1] & aerated) * STEP_MM**2
+    open_mm2 = np.count_nonzero(masks.dilated(room, STEP_MM, STEP_MM)[:, 1:-1, 1:-1] & aerated) * STEP_MM**2
     return Coverage(
         cuts_apex=bool(areas_mm2[-2:].max() > _CUT_SURFACE_MM2),
         cuts_base=bool(areas_mm2[:2].max() > _CUT_SURFACE_MM2),

@@ -5,16 +5,19 @@ smooth surface, near its usual place, that meets the fewest vessels.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from cbir_node.analyses.chest.lungs import LEFT, RIGHT, STEP_MM, Lungs
 from cbir_node.imaging import masks
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.smoothing import gaussian, mean_within
-from cbir_node.imaging.volume import Volume
+from cbir_node.imaging.volume import Box, Volume
 
 LOBES = {1: "right upper", 2: "right middle", 3: "right lower", 4: "left upper", 5: "left lower"}
 
@@ -49,23 +52,30 @@ _HORIZONTAL = _Fissure(-28, 0, 14)
 def find_lobes(lungs: Lungs, sides: Volume, carina_mm: Numbers) -> Volume:
     """Label the place of the lungs with the keys of `LOBES`."""
     lobes = np.zeros_like(sides.values)
-    for side, upper, middle, lower in ((RIGHT, 1, 2, 3), (LEFT, 4, None, 5)):
-        if not np.any(sides.values == side):
-            continue
-        box = masks.bounding_box(sides.values == side)
-        lung = sides.values[box] == side
-        vessels = _vessels(lungs.ct.values[box], lungs.sides.values[box] == side)[lung]
-        points_mm = sides.cropped(box).grid.to_patient(np.argwhere(lung))
-        points_mm -= (points_mm[:, 0].mean(), *carina_mm[1:])
-        heights_mm = _heights_mm(_OBLIQUE[side], points_mm, vessels)
-        above = heights_mm > 0
-        labels = np.where(above, upper, lower)
-        if middle and above.any():
-            vessels *= heights_mm > _BAND_MM
-            heights_mm = _heights_mm(_HORIZONTAL, points_mm[above], vessels[above])
-            labels[above] = np.where(heights_mm > 0, upper, middle)
-        lobes[box][lung] = labels
+    present = [side for side in (RIGHT, LEFT) if np.any(sides.values == side)]
+    for box, labels in in_parallel(partial(_lobes_of, lungs, sides, carina_mm), present):
+        lobes[box] += labels
     return sides.with_values(lobes)
+
+
+def _lobes_of(lungs: Lungs, sides: Volume, carina_mm: Numbers, side: int) -> tuple[Box, NDArray[np.uint8]]:
+    """Label one lung, in the box that holds it."""
+    upper, middle, lower = (1, 2, 3) if side == RIGHT else (4, None, 5)
+    box = masks.bounding_box(sides.values == side)
+    lung = sides.values[box] == side
+    vessels = _vessels(lungs.ct.values[box], lungs.sides.values[box] == side)[lung]
+    points_mm = np.ascontiguousarray(sides.cropped(box).grid.to_patient(masks.voxels(lung)).T)
+    points_mm -= np.array([points_mm[0].mean(), *carina_mm[1:]])[:, None]
+    heights_mm = _heights_mm(_OBLIQUE[side], points_mm, vessels)
+    above = heights_mm > 0
+    labels = np.where(above, upper, lower)
+    if middle and above.any():
+        vessels *= heights_mm > _BAND_MM
+        heights_mm = _heights_mm(_HORIZONTAL, points_mm[:, above], vessels[above])
+        labels[above] = np.where(heights_mm > 0, upper, middle)
+    lobes = np.zeros(lung.shape, dtype=np.uint8)
+    lobes[lung] = labels
+    return box, lobes
 
 
 def _vessels(hu: NDArray[np.float32], aerated: masks.Mask) -> NDArray[np.float32]:
@@ -79,12 +89,12 @@ def _vessels(hu: NDArray[np.float32], aerated: masks.Mask) -> NDArray[np.float32
 
 
 def _heights_mm(fissure: _Fissure, points_mm: Numbers, vessels: NDArray[np.float32]) -> Numbers:
-    """Fit a fissure, and return how far above it each point lies."""
-    points_mm = points_mm - (0, 0, fissure.height_mm)
-    axes, offset_mm = _best_plane(fissure, points_mm[::3], vessels[::3])
-    along_mm = points_mm @ axes.T - (0, 0, offset_mm)
-    places = (along_mm[:, :2] - along_mm[:, :2].min(axis=0)) / _PATCH_MM
-    heights_mm = along_mm[:, 2]
+    """Fit a fissure to points given as (3, n), and return how far above it each lies."""
+    points_mm = points_mm - np.array([[0], [0], [fissure.height_mm]])
+    axes, offset_mm = _best_plane(fissure, points_mm[:, ::3], vessels[::3])
+    along_mm = axes @ points_mm
+    places = (along_mm[:2] - along_mm[:2].min(axis=1, keepdims=True)) / _PATCH_MM
+    heights_mm = along_mm[2] - offset_mm
     for width in (2.0, 1.4):
         heights_mm = heights_mm - _bend_mm(places, heights_mm, vessels, width)
     return np.asarray(heights_mm)
@@ -96,10 +106,11 @@ def _best_plane(fissure: _Fissure, points_mm: Numbers, vessels: NDArray[np.float
     tilts = np.array(list(product(_ANGLES, _ANGLES)))
     rises, rolls = np.radians(tilts + np.array([fissure.rise_degrees, 0])).T
     normals = np.column_stack([np.sin(rolls), -np.sin(rises) * np.cos(rolls), np.cos(rises) * np.cos(rolls)])
-    met = np.empty((len(tilts), len(offsets_mm)))
-    for row, normal in zip(met, normals, strict=True):
-        layers = np.clip(np.rint(points_mm @ normal / STEP_MM).astype(int) + _REACH + 1, 0, 2 * _REACH + 2)
-        row[:] = np.convolve(np.bincount(layers, vessels, 2 * _REACH + 3)[1:-1], (1, 2, 1), "same")
+    met = ndimage.convolve1d(
+        _in_layers(np.ascontiguousarray(points_mm) / STEP_MM, vessels.copy(), normals),
+        (1, 2, 1),
+        mode="constant",
+    )
     costs = _EVIDENCE * met / (met.std() + 1e-6) + (offsets_mm / fissure.spread_mm) ** 2
     costs += (tilts**2).sum(axis=1, keepdims=True) / _ANGLE_SPREAD**2
     best, layer = np.unravel_index(costs.argmin(), costs.shape)
@@ -109,12 +120,27 @@ def _best_plane(fissure: _Fissure, points_mm: Numbers, vessels: NDArray[np.float
 
 def _bend_mm(places: Numbers, heights_mm: Numbers, vessels: NDArray[np.float32], width: float) -> Numbers:
     """Find how far the surface should move at each point, judging by the patches within this width."""
-    cells = np.rint(np.column_stack([places, heights_mm / STEP_MM + _BEND])).astype(int)
-    near = (cells[:, 2] >= 0) & (cells[:, 2] <= 2 * _BEND)
-    met = np.zeros((*(cells[:, :2].max(axis=0) + 1), 2 * _BEND + 1))
-    np.add.at(met, tuple(cells[near].T), vessels[near])
+    rows, columns, layers = (np.rint(one).astype(np.intp) for one in (*places, heights_mm / STEP_MM + _BEND))
+    shape = rows.max() + 1, columns.max() + 1, 2 * _BEND + 1
+    near = np.flatnonzero((layers >= 0) & (layers <= 2 * _BEND))
+    cells = np.ravel_multi_index((rows[near], columns[near], layers[near]), shape)
+    met = np.bincount(cells, vessels[near], np.prod(shape)).reshape(shape)
     moves_mm = np.arange(-_BEND, _BEND + 1) * STEP_MM
     costs = 2.5 * gaussian(met, (width, width, 0.7)) + (moves_mm / 10) ** 2
     weights = np.exp(costs.min(axis=2, keepdims=True) - costs)
     bend_mm = ndimage.gaussian_filter(weights @ moves_mm / weights.sum(axis=2), 0.8)
-    return np.asarray(ndimage.map_coordinates(bend_mm, places.T, order=1, mode="nearest"))
+    return np.asarray(ndimage.map_coordinates(bend_mm, places, order=1, mode="nearest"))
+
+
+@numba.njit(cache=True, nogil=True)
+def _in_layers(points: Numbers, vessels: NDArray[np.float32], normals: Numbers) -> Numbers:
+    """Add up the vessels in each layer of one voxel across each normal, to `_REACH` on either side."""
+    met = np.zeros((len(normals), 2 * _REACH + 1))
+    for point in range(len(vessels)):
+        if vessels[point]:
+            x, y, z = points[0, point], points[1, point], points[2, point]
+            for way in range(len(normals)):
+                layer = x * normals[way, 0] + y * normals[way, 1] + z * normals[way, 2] + _REACH + 0.5
+                if 0 <= layer < 2 * _REACH + 1:
+                    met[way, np.uintp(int(layer))] += vessels[point]
+    return met

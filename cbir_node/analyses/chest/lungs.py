@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from cbir_node.imaging import masks
 from cbir_node.imaging.coarsening import coarsened
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.masks import Mask
 from cbir_node.imaging.resampling import AIR_HU
-from cbir_node.imaging.volume import Volume
+from cbir_node.imaging.runs import Pieces
+from cbir_node.imaging.volume import Box, Volume
 
 STEP_MM = 3.0
 RIGHT, LEFT = 1, 2
@@ -62,7 +64,7 @@ def find_lungs(ct: Volume) -> Lungs | None:
     if not tissue.any():
         return None
     box = masks.bounding_box(tissue, 1)
-    coarse, tissue = coarse.cropped(box), tissue[box]
+    coarse, tissue = _copied(coarse, box), tissue[box].copy()
     trunk = masks.largest_piece(masks.eroded(tissue, STEP_MM, STEP_MM))
     body = masks.filled_in_slices(masks.dilated(trunk, STEP_MM, 2 * STEP_MM) & tissue)
     # Where the field of view cuts the chest wall away, only its density tells a lung from the padding.
@@ -74,15 +76,15 @@ def find_lungs(ct: Volume) -> Lungs | None:
     # A lung that has lost its air may lie anywhere in the trunk's width.
     heights = masks.bounding_box(aerated, round(_SURROUND_MM / STEP_MM))[0]
     box = (heights, *masks.bounding_box((body | aerated)[heights], 2)[1:])
-    coarse, aerated, body = coarse.cropped(box), aerated[box], (body | aerated)[box]
+    coarse, aerated, body = _copied(coarse, box), aerated[box].copy(), body[box] | aerated[box]
     airways = _airways(coarse.values, body, aerated)
-    labels, sizes = masks.pieces(aerated & ~masks.dilated(airways, STEP_MM, 1.5 * STEP_MM))
-    aerated = (sizes * STEP_MM**3 / 1000 >= _SMALLEST_LUNG_ML / 4)[labels]
+    pieces = Pieces(aerated & ~masks.dilated(airways, STEP_MM, 1.5 * STEP_MM))
+    aerated = pieces.painted(pieces.sizes * STEP_MM**3 / 1000 >= _SMALLEST_LUNG_ML / 4)
     if not aerated.any():
         return None
     carina = _carina(airways, aerated)
     return Lungs(
-        ct=coarse.with_values(np.ascontiguousarray(coarse.values)),
+        ct=coarse,
         sides=coarse.with_values(split_sides(aerated, _midline(body))),
         body=coarse.with_values(body),
         airways=coarse.with_values(airways),
@@ -90,69 +92,68 @@ def find_lungs(ct: Volume) -> Lungs | None:
     )
 
 
+def _copied(volume: Volume, box: Box) -> Volume:
+    return volume.cropped(box).with_values(np.ascontiguousarray(volume.values[box]))
+
+
 def _parenchyma(hu: NDArray[np.float32], air: Mask, body: Mask) -> Mask:
     # Erosion parts the lungs from bowel gas under a thin diaphragm.
     cores = masks.eroded(air, STEP_MM, STEP_MM)
-    labels, sizes = masks.pieces(cores)
-
-    def per_piece(where: Mask, values: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
-        weights = None if values is None else values[where]
-        return np.bincount(labels[where], weights, len(sizes)).astype(np.float64)
-
-    inner = masks.eroded(cores, STEP_MM, STEP_MM)
-    mean_hu = per_piece(inner, hu) / np.maximum(per_piece(inner), 1)
-    # A lung that the body does not enclose differs from a cushion by its vessels.
-    has_vessels = per_piece(inner & (hu > mean_hu.astype(np.float32)[labels] + 80)) > per_piece(inner) / 100
-    is_embraced = per_piece(cores & masks.convex_hull(body)) > sizes / 2
+    pieces, inner = Pieces(cores), masks.eroded(cores, STEP_MM, STEP_MM)
+    sizes, inner_sizes = pieces.sizes, pieces.sums(inner)
+    mean_hu = (pieces.sums(hu * inner) / np.maximum(inner_sizes, 1)).astype(np.float32)
     is_lung = (
-        (sizes * STEP_MM**3 / 1000 >= _SMALLEST_LUNG_ML)
-        & (per_piece(inner) > sizes / 5)
-        & (mean_hu > _GAS_HU)
-        & ((per_piece(cores & body) > sizes / 8) | has_vessels & is_embraced)
+        (sizes * STEP_MM**3 / 1000 >= _SMALLEST_LUNG_ML) & (inner_sizes > sizes / 5) & (mean_hu > _GAS_HU)
     )
+    is_enclosed = pieces.sums(body) > sizes / 8
+    if np.any(is_lung & ~is_enclosed):
+        # A lung that the body does not enclose differs from a cushion by its vessels.
+        has_vessels = pieces.sums(inner & (hu > pieces.painted(mean_hu + 80))) > inner_sizes / 100
+        if np.any(is_lung & ~is_enclosed & has_vessels):
+            is_enclosed |= has_vessels & (pieces.sums(masks.convex_hull(body)) > sizes / 2)
+    is_lung &= is_enclosed
     if not is_lung.any():
         return np.zeros_like(air)
     # The other lung lies beside the largest; a gassy stomach beneath it; the air between raised arms above.
     largest = np.argmax(sizes * is_lung)
-    below = np.cumsum((labels == largest).sum(axis=(1, 2))) / sizes[largest]
-    level = (below > 0.1) & (below < 0.98)
-    is_lung &= per_piece(cores & level[:, None, None]) > sizes / 4
-    return np.asarray(air & masks.dilated(is_lung[labels], STEP_MM, 2 * STEP_MM))
+    below = np.cumsum(masks.areas(pieces.only(largest))) / sizes[largest]
+    is_lung &= pieces.sums(cores & ((below > 0.1) & (below < 0.98))[:, None, None]) > sizes / 4
+    return air & masks.dilated(pieces.painted(is_lung), STEP_MM, 2 * STEP_MM)
 
 
 def _apex(aerated: Mask) -> int:
     """Find the slice above which only the trachea goes on, toward the air of the throat and the nose."""
-    areas_mm2 = aerated.sum(axis=(1, 2)) * STEP_MM**2
+    areas_mm2 = masks.areas(aerated) * STEP_MM**2
     widest = int(areas_mm2.argmax())
     return widest + int(np.argmax(np.append(areas_mm2[widest:], 0) < _WIDEST_AIRWAY_MM2))
 
 
 def _airways(hu: NDArray[np.float32], body: Mask, aerated: Mask) -> Mask:
     """Find the largest chain of small, dark cross-sections that passes between the apices."""
-    labels, areas = masks.pieces(body & (hu < _LUMEN_HU), masks.IN_SLICE)
-    lung_labels, lung_areas = masks.pieces(body & (hu < TISSUE_HU - 200), masks.IN_SLICE)
-    small = ((areas > 1) & (areas * STEP_MM**2 < _WIDEST_AIRWAY_MM2))[labels]
-    small &= (lung_areas * STEP_MM**2 < 2 * _WIDEST_AIRWAY_MM2)[lung_labels] | (hu < -900)
-    chains, _ = masks.pieces(small)
+    lumens, airs = (Pieces(body & (hu < level), masks.IN_SLICE) for level in (_LUMEN_HU, TISSUE_HU - 200))
+    small = lumens.painted((lumens.sizes > 1) & (lumens.sizes * STEP_MM**2 < _WIDEST_AIRWAY_MM2))
+    small &= airs.painted(airs.sizes * STEP_MM**2 < 2 * _WIDEST_AIRWAY_MM2) | (hu < -900)
+    chains = Pieces(small)
     heights, rows, _ = masks.bounding_box(aerated)
     middle = round(_midline(body))
     reach = round(40 / STEP_MM)
-    upper = chains[
+    upper = np.zeros_like(body)
+    upper[
         max(heights.stop - round(60 / STEP_MM), 0) : heights.stop,
         : (rows.start + 2 * rows.stop) // 3,
         max(middle - reach, 0) : middle + reach,
-    ]
-    counts = np.bincount(upper[upper > 0], minlength=1)
+    ] = True
+    counts = chains.sums(upper)
     if counts.max() * STEP_MM**3 < 1500:
         return np.zeros_like(body)
-    return np.asarray(chains == counts.argmax())
+    return chains.only(counts.argmax())
 
 
 def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     """Find the index at which the trachea, followed downward, has spread into two bronchi."""
     apex = masks.bounding_box(aerated)[0].stop - 1
     nearest, farthest = (round(mm / STEP_MM) for mm in _APEX_TO_CARINA_MM)
-    areas = airways.sum(axis=(1, 2))
+    areas = masks.areas(airways)
     usual = np.median(areas[max(apex - nearest, 0) : apex + 1])
     for z in range(apex - nearest, max(apex - farthest, 0), -1):
         ahead = max(z - round(18 / STEP_MM), 0)
@@ -174,33 +175,38 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
 
 
 def _midline(body: Mask) -> float:
-    return float(np.average(np.arange(body.shape[2]), weights=body.sum(axis=(0, 1))))
+    return float(np.average(np.arange(body.shape[2]), weights=body.sum(axis=0, dtype=np.uint16).sum(axis=0)))
 
 
 def split_sides(aerated: Mask, midline: float) -> NDArray[np.uint8]:
     """Label lungs as `RIGHT` and `LEFT` of a column. Lungs that touch part where the contact is thinnest."""
     sides, box = np.zeros(aerated.shape, dtype=np.uint8), masks.bounding_box(aerated, 1)
     columns, aerated = np.arange(aerated.shape[2])[box[2]], aerated[box]
-    depth_mm = masks.distance_mm(~aerated, STEP_MM, 5 * STEP_MM)
-    is_left = np.broadcast_to(columns > midline, aerated.shape)
+    aerated = np.ascontiguousarray(aerated)
+    left, far_right, far_left = (
+        aerated & (sign * (columns - midline) * STEP_MM > mm) for sign, mm in ((1, 0), (-1, 35), (1, 35))
+    )
     for margin_mm in np.arange(5) * STEP_MM:
-        cores = depth_mm > margin_mm
-        labels, sizes = masks.pieces(cores)
-        left_share = np.bincount(labels[cores & is_left], minlength=len(sizes)) / np.maximum(sizes, 1)
-        large = sizes > sizes.max() / 20
+        cores = Pieces(masks.eroded(aerated, STEP_MM, margin_mm))
+        sizes = cores.sizes
+        left_share, large = cores.sums(left) / np.maximum(sizes, 1), sizes > sizes.max() / 20
         # A field of view may leave little of one lung, so a piece's share alone does not tell.
-        far_right, far_left = (
-            np.bincount(labels[cores & (sign * (columns - midline) * STEP_MM > 35)], minlength=len(sizes))
-            for sign in (-1, 1)
-        )
-        is_one_lung = (np.abs(left_share - 0.5) > 0.3) & (np.minimum(far_right, far_left) < sizes / 50)
-        if np.all(is_one_lung[large]):
-            to_right, to_left = (
-                masks.distance_mm((large & wanted)[labels], STEP_MM, margin_mm + 2 * STEP_MM)
-                for wanted in (left_share < 0.5, left_share > 0.5)
+        is_on_one_side = np.minimum(cores.sums(far_right), cores.sums(far_left)) < sizes / 50
+        if np.all(((np.abs(left_share - 0.5) > 0.3) & is_on_one_side)[large]):
+            right_core, left_core = (
+                cores.painted(large & own) for own in (left_share < 0.5, left_share > 0.5)
             )
-            is_left = np.where(to_left == to_right, is_left, to_left < to_right)
+            nearer_right, nearer_left = _nearer(right_core, left_core, margin_mm + 2 * STEP_MM)
+            left = aerated & (nearer_left | left & ~nearer_right)
             break
-    sides[box][masks.filled_in_slices(aerated & ~is_left)] = RIGHT
-    sides[box][masks.filled_in_slices(aerated & is_left)] = LEFT
+    masks.paint(sides[box], masks.filled_in_slices(aerated & ~left), RIGHT)
+    masks.paint(sides[box], masks.filled_in_slices(left), LEFT)
     return sides
+
+
+def _nearer(first: Mask, second: Mask, limit_mm: float) -> tuple[Mask, Mask]:
+    """Tell which voxels are nearer to the first mask, and which to the second. Far from both, neither."""
+    to_first, to_second = in_parallel(
+        lambda mask: masks.distance_mm(mask, STEP_MM, limit_mm), (first, second)
+    )
+    return to_first < to_second, to_second < to_first

@@ -13,6 +13,7 @@ from cbir_node.imaging.coarsening import coarsened
 from cbir_node.imaging.diameters import axial_diameters_mm
 from cbir_node.imaging.masks import Mask
 from cbir_node.imaging.resampling import AIR_HU, resample
+from cbir_node.imaging.runs import Pieces
 from cbir_node.imaging.smoothing import smoothed
 from cbir_node.imaging.volume import Box, Volume
 
@@ -88,13 +89,11 @@ def mass_at(ct: Volume, anatomy: ChestAnatomy, point_mm: ArrayLike) -> Volume | 
 
 def _regions(likelihood: NDArray[np.float32]) -> list[tuple[Box, Mask]]:
     """Split what may be mass into regions of some size, each within a box that leaves it a margin."""
-    labels, sizes = masks.pieces(likelihood > _FRINGE)
-    regions = []
-    for label, spans in enumerate(ndimage.find_objects(labels), start=1):
-        if sizes[label] * _VOXEL_ML >= _SMALLEST_ML:
-            z, y, x = (slice(max(span.start - 3, 0), span.stop + 3) for span in spans)
-            parts = _around_cores(labels[z, y, x] == label, likelihood[z, y, x])
-            regions += [((z, y, x), part) for part in parts]
+    pieces, regions = Pieces(likelihood > _FRINGE), []
+    for label in np.flatnonzero(pieces.sizes * _VOXEL_ML >= _SMALLEST_ML):
+        region = pieces.only(label)
+        box = masks.bounding_box(region, 3)
+        regions += [(box, part) for part in _around_cores(region[box].copy(), likelihood[box])]
     return regions
 
 
@@ -180,8 +179,11 @@ def _without_strands(dense: Mask) -> Mask:
     """Cut off the vessels and the bands that lead away from a mass. A larger mass has thicker ones."""
     dense = masks.filled_in_slices(dense)
     radius_mm = float(np.clip(0.09 * np.cbrt(dense.sum()) * _OUTLINE_STEP_MM, *_STRAND_RADII_MM))
-    labels, sizes = masks.pieces(masks.eroded(dense, _OUTLINE_STEP_MM, radius_mm))
-    return masks.dilated((sizes > sizes.max() / 8)[labels], _OUTLINE_STEP_MM, 1.5 * radius_mm) & dense
+    cores = Pieces(masks.eroded(dense, _OUTLINE_STEP_MM, radius_mm))
+    return (
+        masks.dilated(cores.painted(cores.sizes > cores.sizes.max() / 8), _OUTLINE_STEP_MM, 1.5 * radius_mm)
+        & dense
+    )
 
 
 def _on_grid_of(ct: Volume, mask: Volume) -> Volume:

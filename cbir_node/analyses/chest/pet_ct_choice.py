@@ -1,12 +1,13 @@
 """Which PET and which CT are analyzed, and why each other series is not."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from cbir_node.analyses.chest.anatomy import ChestAnatomy, find_anatomy
+from cbir_node.analyses.chest.body import coarse_body
 from cbir_node.analyses.chest.coregistration import Coregistered, coregister
 from cbir_node.analyses.chest.ct_choice import rank_cts
 from cbir_node.analyses.chest.preference import best_first, why_passed_over
@@ -15,6 +16,7 @@ from cbir_node.analyses.contract import Declined
 from cbir_node.analyses.pet_extent import shows_trunk
 from cbir_node.domain.study import FDG, Series, StudyImages
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.cores import both
 from cbir_node.imaging.volume import Volume
 
 _LARGEST_CT_STEP_MM, _IDEAL_CT_STEP_MM = 8.0, 2.5
@@ -30,10 +32,12 @@ class PetCt:
     pet: Series
     ct: Series
     hu: Volume
+    body: Volume
+    """The `coarse_body`."""
     anatomy: ChestAnatomy
     placed: Coregistered
     uptake: Uptake
-    passed_over: dict[str, str]
+    passed_over: dict[str, str] = field(default_factory=dict)
 
 
 def choose_pet_ct(study: StudyImages) -> PetCt | Declined:
@@ -45,14 +49,13 @@ def choose_pet_ct(study: StudyImages) -> PetCt | Declined:
         misfits: dict[str, str] = {}
         reasons.update({uid: why for uid, why in others.items() if uid not in {ct.uid for ct in cts}})
         for position, ct in enumerate(cts):
-            if not (chest := chests.load(ct)):
-                continue
             try:
-                placed = coregister(pet, ct, chest[0])
-                uptake = lay_pet(chest[1], placed.pet)
+                pair = chests.pair(pet, ct)
             except NotEligible as error:
                 reasons.setdefault(pet.uid, str(error))
                 misfits[ct.uid] = "The PET could not be analyzed with this CT."
+                continue
+            if pair is None:
                 continue
             others = misfits | _rank(cts[position:], pet)[1]
             others |= {
@@ -61,7 +64,7 @@ def choose_pet_ct(study: StudyImages) -> PetCt | Declined:
                 if other is not pet
             }
             unused = {uid: why for uid, why in (others | reasons).items() if uid not in (pet.uid, ct.uid)}
-            return PetCt(pet, ct, *chest, placed, uptake, unused)
+            return replace(pair, passed_over=unused)
         lack = _why_no_ct(study, cts, reasons)
         reasons.setdefault(pet.uid, f"A PET of the thorax is analyzed with its CT, and {lack}")
     for ct in study.of("CT"):
@@ -92,20 +95,43 @@ class _Chests:
 
     def __init__(self, reasons: dict[str, str]) -> None:
         self._reasons = reasons
-        self._last: dict[str, tuple[Volume, ChestAnatomy]] = {}
+        self._last: dict[str, tuple[Volume, Volume, ChestAnatomy]] = {}
 
-    def load(self, ct: Series) -> tuple[Volume, ChestAnatomy] | None:
-        if ct.uid not in self._last and ct.uid not in self._reasons:
+    def pair(self, pet: Series, ct: Series) -> PetCt | None:
+        """Lay a PET on a CT. Return None if the CT is of no use, and raise `NotEligible` if the PET is."""
+        if ct.uid in self._reasons:
+            return None
+        if ct.uid in self._last:
+            hu, body, anatomy = self._last[ct.uid]
+            placed = _place(pet, ct, body)
+        else:
             self._last.clear()
             try:
-                self._last[ct.uid] = _chest(ct)
+                hu = ct.load()
+                anatomy, (body, placed) = both(partial(_anatomy, hu), partial(_place_on_body, pet, ct, hu))
             except NotEligible as error:
                 self._reasons[ct.uid] = str(error)
-        return self._last.get(ct.uid)
+                return None
+            self._last[ct.uid] = hu, body, anatomy
+        if isinstance(placed, NotEligible):
+            raise placed
+        return PetCt(pet, ct, hu, body, anatomy, placed, lay_pet(anatomy, placed.pet))
 
 
-def _chest(ct: Series) -> tuple[Volume, ChestAnatomy]:
-    hu = ct.load()
+def _place_on_body(pet: Series, ct: Series, hu: Volume) -> tuple[Volume, Coregistered | NotEligible]:
+    body = coarse_body(hu)
+    return body, _place(pet, ct, body)
+
+
+def _place(pet: Series, ct: Series, body: Volume) -> Coregistered | NotEligible:
+    """Return the PET's refusal instead of raising it, since it counts only if the CT shows a chest."""
+    try:
+        return coregister(pet, ct, body)
+    except NotEligible as error:
+        return error
+
+
+def _anatomy(hu: Volume) -> ChestAnatomy:
     anatomy = find_anatomy(hu)
     if anatomy is None:
         raise NotEligible("The CT shows no lungs.")
@@ -114,7 +140,7 @@ def _chest(ct: Series) -> tuple[Volume, ChestAnatomy]:
         raise NotEligible(
             f"The CT shows {height_mm:.0f} mm of the lungs' height; {LEAST_LUNG_MM:g} mm are needed."
         )
-    return hu, anatomy
+    return anatomy
 
 
 def _refusal(pet: Series) -> str | None:

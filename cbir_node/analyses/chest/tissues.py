@@ -1,14 +1,18 @@
 """What small networks make of a chest CT at a coarse scale. `training/chest` fits them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_node.imaging.cores import in_parallel
+from cbir_node.imaging.masks import Floats
 from cbir_node.imaging.networks import run_network
 from cbir_node.imaging.resampling import AIR_HU, resample
+from cbir_node.imaging.smoothing import Band, along_axes
 from cbir_node.imaging.volume import Grid, Volume
 
 NETWORKS = tuple(Path(__file__).with_name("networks") / f"fold-{fold}.onnx" for fold in range(3))
@@ -31,13 +35,28 @@ class Tissue(IntEnum):
     FLUID = 6
 
 
-def tissue_shares(ct: Volume, networks: Sequence[Path] = NETWORKS) -> NDArray[np.float32]:
-    """Return the probability of each `Tissue` in each voxel of a coarse axial CT, as (tissue, z, y, x)."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Shares:
+    """The probabilities of the tissues, in each voxel of a CT."""
+
+    wall: Floats
+    mediastinum: Floats
+    abdomen: Floats
+    mass: Floats
+    patchy: Floats
+    lung: Floats
+    """Of all that lies where lung should be, with or without air."""
+    other: Floats
+    """Of all that is dense, and neither mass nor patchy."""
+
+
+def tissue_shares(ct: Volume, networks: Sequence[Path] = NETWORKS) -> Shares:
+    """Run the networks on a coarse axial CT, and take their mean."""
     low_mm, high_mm = ct.grid.bounds_mm
     slices, rows, columns = (int(n) for n in ((high_mm - low_mm)[::-1] // INPUT_STEP_MM // BLOCK + 1) * BLOCK)
     first_mm = (low_mm + high_mm - (np.array([columns, rows, slices]) - 1) * INPUT_STEP_MM) / 2
     hu = resample(ct, Grid.axial((slices, rows, columns), INPUT_STEP_MM, first_mm), outside=AIR_HU).values
-    cells = np.mean([run_network(path, hu[None, None])[0][0] for path in networks], axis=0)
+    cells = np.mean(in_parallel(lambda path: run_network(path, hu[None, None])[0][0], networks), axis=0)
     z, y, x = (
         _interpolation(start_mm + np.arange(size) * step_mm, 2 * INPUT_STEP_MM, count)
         for start_mm, size, step_mm, count in zip(
@@ -48,11 +67,17 @@ def tissue_shares(ct: Volume, networks: Sequence[Path] = NETWORKS) -> NDArray[np
             strict=True,
         )
     )
-    planes = y @ cells @ x.T
-    return np.asarray(z @ planes.reshape(*planes.shape[:2], -1)).reshape(len(Tissue), *ct.values.shape)
+    wanted = [
+        *cells[: Tissue.LUNG],
+        cells[Tissue.MASS],
+        cells[Tissue.PATCHY],
+        cells[Tissue.LUNG :].sum(axis=0),
+        cells[: Tissue.LUNG].sum(axis=0) + cells[Tissue.FLUID],
+    ]
+    return Shares(*in_parallel(lambda one: along_axes(one, z, y, x), wanted))
 
 
-def _interpolation(positions_mm: NDArray[np.float64], cell_mm: float, count: int) -> NDArray[np.float32]:
-    """Make the matrix that interpolates a row of cells, the first at 0, linearly at these positions."""
+def _interpolation(positions_mm: NDArray[np.float64], cell_mm: float, count: int) -> Band:
+    """Make the weights that interpolate a row of cells, the first at 0, linearly at these positions."""
     places = np.clip(positions_mm / cell_mm, 0, count - 1)
-    return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(count)), 0), dtype=np.float32)
+    return Band(np.maximum(1 - np.abs(places[:, None] - np.arange(count)), 0))

@@ -44,7 +44,8 @@ class Thorax:
         if isinstance(chosen, Declined):
             return chosen
         scene = compose(chosen.anatomy, chosen.uptake)
-        reading = read(scene, chosen.hu, shipped_detector(), study.is_dismissed if study.dismissed else None)
+        is_dismissed = study.is_dismissed if study.dismissed else None
+        reading = read(scene, chosen.hu, shipped_detector(), is_dismissed, chosen.body)
         findings, masks, images = reading.findings, reading.outlines, key_images(reading, chosen.hu)
         if share := _lean_share(chosen.pet.pet):
             findings = tuple(with_sul(finding, share) for finding in findings)

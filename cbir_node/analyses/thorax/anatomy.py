@@ -73,7 +73,10 @@ class Anatomy:
         )
 
     def slice_of(self, point_mm: Point) -> int:
-        return int(np.clip(np.round(self.ct.grid.to_index(point_mm)[0]), 0, len(self.zones) - 1))
+        return min(
+            max(round(float(point_mm[2] - self.ct.index_to_patient_mm[2, 3]) / STEP_MM), 0),
+            len(self.zones) - 1,
+        )
 
     def hilum_mm(self, outward: float) -> Point:
         """Estimate where one side's hilum lies. `outward` is the sign of x on that side."""
@@ -124,12 +127,12 @@ def _draw_zones(anatomy: Anatomy, parts: NDArray[np.uint8]) -> None:
     beyond_lung |= np.logical_or.accumulate((anatomy.sides == RIGHT)[..., ::-1], axis=2)[..., ::-1]
     in_neck = (np.abs(across) < 75) & (np.abs(behind) < 36) & ~beyond_lung
     zones[in_neck & (z > anatomy.apex_mm - 36) & (z < anatomy.apex_mm + _INLET_MM)] = Zone.INLET
-    medial = ((parts == Part.MEDIASTINUM) | (parts == Part.AIRWAY)) & (z < anatomy.apex_mm - 9)
+    medial = masks.among(parts, Part.MEDIASTINUM, Part.AIRWAY) & (z < anatomy.apex_mm - 9)
     zones[medial] = Zone.MEDIASTINUM
     zones[medial & (height < -36) & (behind < -6) | medial & (height < -20) & (behind < -28)] = Zone.HEART
-    zones[parts == Part.ABDOMEN] = Zone.ABDOMEN
-    zones[parts == Part.DENSE_LUNG] = Zone.DENT
-    zones[parts == Part.LUNG] = Zone.LUNG
+    zones[masks.among(parts, Part.ABDOMEN)] = Zone.ABDOMEN
+    zones[masks.among(parts, Part.DENSE_LUNG)] = Zone.DENT
+    zones[masks.among(parts, Part.LUNG)] = Zone.LUNG
 
 
 def _usual_carina(lungs: Lungs) -> Point:
@@ -145,7 +148,7 @@ def _usual_carina(lungs: Lungs) -> Point:
 
 
 def _airway(airways: Mask, carina_mm: Point, x: Point, y: Point, z: Point) -> NDArray[np.float64]:
-    counts = airways.sum(axis=(1, 2))
+    counts = masks.areas(airways)
     seen = np.flatnonzero((counts > 0) & (z.ravel() > carina_mm[2] + 9))
     heights = np.append(carina_mm[2], z.ravel()[seen])
     return np.column_stack(

@@ -46,16 +46,16 @@ def delineate(pet: Volume, seeds: NDArray[np.intp], allowed: Mask | None = None)
 
     The rule is relative, so any multiple of the PET gives the same mask. `allowed` keeps neighbors apart.
     """
-    values, at_seeds = pet.values, tuple(seeds.T)
+    values, seeded = np.ascontiguousarray(pet.values), np.zeros(pet.values.shape, dtype=bool)
+    seeded[tuple(seeds.T)] = True
 
     def above(level: float) -> Mask:
         hot = values >= level
-        labels, _ = masks.pieces(hot if allowed is None else hot & allowed)
-        return np.isin(labels, labels[at_seeds]) & (labels > 0)
+        return masks.pieces_with(hot if allowed is None else hot & allowed, seeded)
 
     # In a noisy image the hottest voxel may lie beside a seed and far above it.
-    summit = np.where(above(_HOT * values[at_seeds].max()), values, -np.inf).argmax()
-    at_seeds = tuple(np.vstack([seeds, np.unravel_index(summit, values.shape)]).T)
+    summit = np.where(above(_HOT * values[seeded].max()), values, -np.inf).argmax()
+    seeded.flat[summit] = True
     hottest = float(values.flat[summit])
     level = float(values[above(_HOT * hottest)].mean())
     cooler = values[values < _HOT * hottest]

@@ -67,9 +67,9 @@ def detect(scene: Scene, detector: Model, is_false: Callable[[Focus], bool] | No
     foci = [focus for focus in foci if not (is_false and is_false(focus))]
     lesions = _sort_out(scene, foci, detector)
     zones = scene.anatomy.zones
-    hot = tissues == Tissue.ROI
+    hot = masks.among(tissues, Tissue.ROI)
     tissues[hot] = np.where(zones[hot] == Zone.LUNG, Tissue.LUNG, Tissue.MEDIASTINUM)
-    tissues[zones == Zone.WALL] = Tissue.NONE
+    tissues[masks.among(zones, Zone.WALL)] = Tissue.NONE
     for lesion in lesions:
         tissues[tuple(lesion.focus.core.T)] = Tissue.ROI
     return Detection(lesions, regions, tissues)
@@ -80,7 +80,7 @@ def abnormal_foci(scene: Scene, tissues: NDArray[np.uint8]) -> list[Focus]:
 
     Normal uptake gets a second look, since a lesion may lie right beside it.
     """
-    rois, foci = masks.dilated(tissues == Tissue.ROI, STEP_MM, STEP_MM), []
+    rois, foci = masks.dilated(masks.among(tissues, Tissue.ROI), STEP_MM, STEP_MM), []
     for focus in find_foci(scene, rois):
         cause = normal_cause(scene, focus)
         if cause is None:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from cbir_node.analyses.chest.body import STEP_MM
 from cbir_node.analyses.thorax.anatomy import Point, Zone
 from cbir_node.analyses.thorax.scene import Scene
-from cbir_node.analyses.thorax.trunk import STEP_MM, Trunk
+from cbir_node.analyses.thorax.trunk import Trunk
 from cbir_node.imaging import masks
 from cbir_node.imaging.masks import Mask
 from cbir_node.imaging.peaks import find_hills
@@ -108,8 +109,7 @@ def _candidate(
     z, y, x = (slice(max(span.start - margin, 0), span.stop + margin) for span in tight)
     box, start = (z, y, x), np.array([z.start, y.start, x.start])
     values, owned, suv = trunk.suv[box], labels[box] == label, float(trunk.suv[tuple(peak)])
-    pieces, _ = masks.pieces(owned & (values >= max(suv / 2, 1.2 * trunk.reference_suv)))
-    hot = pieces == pieces[tuple(peak - start)]
+    hot = masks.piece_at(owned & (values >= max(suv / 2, 1.2 * trunk.reference_suv)), peak - start)
     distance_mm = masks.distance_mm(hot, STEP_MM, _SHELL_MM[1])
     # A neighbor that is a hill of its own, such as a kidney or another metastasis, is no background.
     shell = values[(distance_mm > _SHELL_MM[0]) & (distance_mm <= _SHELL_MM[1]) & (values < suv)]

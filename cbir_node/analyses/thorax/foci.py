@@ -18,6 +18,10 @@ Voxels = NDArray[np.intp]
 """Indices into the scene's grid, (n, 3)."""
 
 _FLOOR = 0.6
+_LEAST_IN_LUNG = 0.8
+"""In multiples of the blood pool, like all uptake here. Aerated lung has about a third."""
+_LEAST_SUV = 1.4
+"""After smoothing. A small lesion then has an SUVmax of about 2."""
 _VALLEY_SHARE, _SHALLOW_SHARE = 0.5, 0.2
 _VALLEY_IN_NOISE = 2.0
 _MOST_IN_FOOTHILLS = 4.5
@@ -68,8 +72,14 @@ class Focus:
         return float(STEP_MM * (6 * len(self.core) / np.pi) ** (1 / 3))
 
 
+def is_plainly_faint(scene: Scene, uptake: float, saddle: float) -> bool:
+    """Tell whether a peak is too low, or its valley too shallow, for a lesion anywhere in the thorax."""
+    least = max(_LEAST_IN_LUNG, scene.lung_ceiling, _LEAST_SUV / scene.blood_suv)
+    return uptake < least or (uptake - saddle < 0.2 * uptake and uptake < 4)
+
+
 def find_foci(scene: Scene, rois: Mask) -> list[Focus]:
-    """Split the ROIs into foci at their valleys, the hottest first."""
+    """Split the ROIs into foci at their valleys, the hottest first. The plainly faint are left out."""
     everything = (slice(0, None), slice(0, None), slice(0, None))
     return _foci(scene, rois, everything, _hills(scene, scene.uptake, _VALLEY_SHARE))
 
@@ -90,12 +100,9 @@ def focus_at(scene: Scene, spot: Voxels) -> Focus:
     peak = float(values[tuple(center)])
     distances_mm = STEP_MM * np.linalg.norm(np.moveaxis(np.indices(values.shape), 0, -1) - center, axis=-1)
     owned = (distances_mm <= _SPOT_MM) & ((values <= peak) | (distances_mm <= STEP_MM))
-    labels, _ = masks.pieces(
-        owned & (values >= min(1, peak / 2) / 2 + peak / 2) & (distances_mm < _SPOT_MM - 2)
-    )
-    return _focus(
-        scene, spot[None], _FLOOR, _voxels(owned, box), _voxels(labels == labels[tuple(center)], box)
-    )
+    is_hot = (values >= min(1, peak / 2) / 2 + peak / 2) & (distances_mm < _SPOT_MM - 2)
+    hot = masks.piece_at(owned & is_hot, center)
+    return _focus(scene, spot[None], _FLOOR, _voxels(owned, box), _voxels(hot, box))
 
 
 def without_foothills(scene: Scene, focus: Focus) -> Voxels:
@@ -119,15 +126,17 @@ def _foci(scene: Scene, rois: Mask, within: Box, hills: Hills) -> list[Focus]:
     foci = []
     for index in np.flatnonzero(rois[within][tuple(hills.peaks.T)]):
         box, saddle = boxes[index], float(hills.saddles[index])
+        if is_plainly_faint(scene, float(scene.uptake[within][tuple(hills.peaks[index])]), saddle):
+            continue
         values, owned = scene.uptake[within][box], hills.labels[box] == index + 1
         start, peak = _start(within) + _start(box), hills.peaks[index] - _start(box)
         background = min(saddle, 1.0)
         level = max(background + _CORE_SHARE * (float(values[tuple(peak)]) - background), min(saddle, 1.5))
         # The lobes of a hot tumor may be joined only below that level.
-        labels, _ = masks.pieces(owned & (values >= min(level, max(0.6 * level, 4.0))))
-        hot = masks.filled_in_slices((labels == labels[tuple(peak)]) & (values >= level))
+        joined_up = masks.piece_at(owned & (values >= min(level, max(0.6 * level, 4.0))), peak)
+        hot = masks.filled_in_slices(joined_up & (values >= level))
         foci.append(
-            _focus(scene, start + peak[None], saddle, start + np.argwhere(owned), start + np.argwhere(hot))
+            _focus(scene, start + peak[None], saddle, start + masks.voxels(owned), start + masks.voxels(hot))
         )
     return foci
 
@@ -158,7 +167,7 @@ def _start(box: Box) -> Voxels:
 
 
 def _voxels(mask: Mask, box: Box) -> Voxels:
-    return np.argwhere(mask) + _start(box)
+    return masks.voxels(mask) + _start(box)
 
 
 def _shell(scene: Scene, core: Voxels) -> Voxels:
@@ -167,7 +176,7 @@ def _shell(scene: Scene, core: Voxels) -> Voxels:
     return _voxels((distance_mm > _SHELL_MM[0]) & (distance_mm <= _SHELL_MM[1]), box)
 
 
-def _aligned(scene: Scene, core: Voxels) -> Voxels:
+def _aligned(scene: Scene, core: Voxels, shell: Voxels) -> Voxels:
     """Shift a focus's core up or down to where it fits the CT best.
 
     The PET is taken over many breaths and the CT in one, so a lesion lies higher or lower on the CT.
@@ -183,7 +192,7 @@ def _aligned(scene: Scene, core: Voxels) -> Voxels:
         hu = scene.hu[np.clip(z + shifts[:, None], 0, slices - 1), y, x]
         return np.asarray(np.clip(hu, -800, 30).mean(axis=1))
 
-    fit_hu = density(core) - density(_shell(scene, core)) - 2.0 * STEP_MM * np.abs(shifts)
+    fit_hu = density(core) - density(shell) - 2.0 * STEP_MM * np.abs(shifts)
     return np.asarray(core + np.array([shifts[fit_hu.argmax()], 0, 0]))
 
 
@@ -191,7 +200,8 @@ def _focus(scene: Scene, peaks: Voxels, saddle: float, territory: Voxels, hot: V
     def shares(voxels: Voxels) -> NDArray[np.float64]:
         return np.bincount(scene.anatomy.zones[tuple(voxels.T)], minlength=len(Zone)) / max(len(voxels), 1)
 
-    core = _aligned(scene, hot)
+    shell = _shell(scene, hot)
+    core = _aligned(scene, hot, shell)
     depth_mm = masks.distance_mm(~as_mask(scene, core, STEP_MM)[1], STEP_MM, 21).max()
     return Focus(
         peaks=peaks,
@@ -202,6 +212,6 @@ def _focus(scene: Scene, peaks: Voxels, saddle: float, territory: Voxels, hot: V
         core=core,
         center_mm=scene.anatomy.ct.grid.to_patient(core.mean(axis=0)),
         inside=shares(core),
-        around=shares(_shell(scene, core)),
+        around=shares(shell if core[0, 0] == hot[0, 0] else _shell(scene, core)),
         thickness_mm=float(2 * min(depth_mm, 24) - STEP_MM),
     )

@@ -1,5 +1,7 @@
 """The pictures of a PET-CT: a maximum intensity projection, and the first findings in their slices."""
 
+from functools import partial
+
 import numpy as np
 
 from cbir_node.analyses.closeups import CT_WINDOWS
@@ -8,6 +10,7 @@ from cbir_node.analyses.thorax.reading import Reading
 from cbir_node.domain.case import KeyImage
 from cbir_node.domain.finding import Finding
 from cbir_node.imaging import masks, pictures
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.pictures import PICTURE_PIXELS, Picture
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
@@ -24,15 +27,15 @@ def key_images(reading: Reading, hu: Volume) -> tuple[KeyImage, ...]:
 
     The projection comes first. The main tumor is shown on the CT too, in both windows.
     """
-    findings, images = reading.findings, [_projection(reading)]
+    findings, drawings = reading.findings, [partial(_projection, reading)]
     firsts = {finding.kind: index for index, finding in reversed(list(enumerate(findings)))}
     for index in sorted(range(len(findings)), key=lambda index: index not in firsts.values()):
-        if len(images) < _MOST_PICTURES:
-            is_tumor = findings[index].kind == TUMOR
-            images.append(_slice(reading, hu, index, "Wide" if is_tumor else "Mediastinum", fused=True))
+        if len(drawings) < _MOST_PICTURES:
+            is_tumor, draw = findings[index].kind == TUMOR, partial(_slice, reading, hu, index)
+            drawings.append(partial(draw, "Wide" if is_tumor else "Mediastinum", fused=True))
             if is_tumor and index == 0:
-                images += [_slice(reading, hu, 0, window, fused=False) for window in ("Lung", "Mediastinum")]
-    return tuple(images)
+                drawings += [partial(draw, window, fused=False) for window in ("Lung", "Mediastinum")]
+    return tuple(in_parallel(lambda draw: draw(), drawings))
 
 
 def _projection(reading: Reading) -> KeyImage:
@@ -94,7 +97,7 @@ def _marked(caption: str, rgb: Picture, grid: Grid, reading: Reading, shown: dic
     spots = {}
     for index, mask in shown.items():
         drawn = pictures.outlined(rgb, mask, grid, _DOUBTFUL if reading.findings[index].doubtful else _PLAIN)
-        rows, columns = np.nonzero((drawn != rgb).any(axis=2))
+        rows, columns = np.divmod(np.unique(np.flatnonzero(drawn != rgb) // 3), rgb.shape[1])
         if len(rows):
             outer = columns.min() - 10 if columns.mean() < PICTURE_PIXELS / 2 else columns.max() + 10
             x, y = np.clip((outer / PICTURE_PIXELS, rows.mean() / len(rgb)), 0.03, 0.97).tolist()

@@ -4,16 +4,14 @@ import numpy as np
 
 from cbir_node.analyses.chest.lungs import STEP_MM
 from cbir_node.analyses.thorax.anatomy import Zone
-from cbir_node.analyses.thorax.foci import Focus, as_mask
+from cbir_node.analyses.thorax.foci import Focus, as_mask, is_plainly_faint
 from cbir_node.analyses.thorax.scene import Scene
 
 NOISE, BROWN_FAT, HEART, THYROID = "noise", "brown fat", "heart", "thyroid or muscle"
 NOT_ON_CT, BONE = "no counterpart on the CT", "bone"
 
-_LEAST_IN_LUNG, _LEAST_ELSEWHERE = 0.8, 1.35
-"""In multiples of the blood pool, like all uptake here. Aerated lung has about a third."""
-_LEAST_SUV = 1.4
-"""After smoothing. A small lesion then has an SUVmax of about 2."""
+_LEAST_BEYOND_LUNG = 1.35
+"""In multiples of the blood pool, like all uptake here."""
 _MILD = 2.2
 """The liver and resting marrow stay below this."""
 _ABOVE_EXPECTED, _ABOVE_NOISE = 1.2, 3.0
@@ -59,18 +57,18 @@ def _is_mediastinal_mass(scene: Scene, focus: Focus) -> bool:
 
 def normal_cause(scene: Scene, focus: Focus) -> str | None:
     """Name the normal cause of a focus's uptake, or return None for a lesion."""
-    hu = scene.hu[tuple(focus.core.T)]
-    pulmonary = is_pulmonary(scene, focus)
     if _is_faint(scene, focus):
         return NOISE
-    if np.percentile(hu, 95) < _AERATED_HU:
+    if np.percentile(scene.hu[tuple(focus.core.T)], 95) < _AERATED_HU:
         return NOT_ON_CT
     if _is_brown_fat(scene, focus):
         return BROWN_FAT
     is_broad = focus.saddle > 0.65 * focus.uptake or focus.diameter_mm > 30
     if focus.uptake < _MILD and focus.around[Zone.ABDOMEN] > 0.15 and is_broad:
         return "liver dome"
-    if not (pulmonary or _is_mediastinal_mass(scene, focus)) and (organ := _organ(scene, focus)):
+    if not (is_pulmonary(scene, focus) or _is_mediastinal_mass(scene, focus)) and (
+        organ := _organ(scene, focus)
+    ):
         return organ
     if focus.inside[Zone.LUNG] < 0.5 and _is_column(scene, focus):
         return "esophagus or marrow"
@@ -85,12 +83,13 @@ def _is_faint(scene: Scene, focus: Focus) -> bool:
     breath = (focus.core[0] - focus.hot[0]) * np.array([[0], [1]])
     peaks = np.clip(focus.peaks[0] + breath, 0, np.array(scene.hu.shape) - 1)
     expected = float(scene.expected[tuple(peaks.T)].max())
-    least = _LEAST_IN_LUNG if focus.around[Zone.LUNG] > 0.62 else _LEAST_ELSEWHERE
+    least = 0 if focus.around[Zone.LUNG] > 0.62 else _LEAST_BEYOND_LUNG
     spread = _ABOVE_NOISE * scene.noise * np.sqrt(expected)
-    least = max(least, scene.lung_ceiling, _LEAST_SUV / scene.blood_suv)
-    if focus.uptake < max(_ABOVE_EXPECTED * expected + spread, least):
-        return True
-    return bool(focus.uptake - focus.saddle < max(0.2 * focus.uptake, spread) and focus.uptake < 4)
+    return bool(
+        is_plainly_faint(scene, focus.uptake, focus.saddle)
+        or focus.uptake < max(_ABOVE_EXPECTED * expected + spread, least)
+        or (focus.uptake - focus.saddle < spread and focus.uptake < 4)
+    )
 
 
 def _is_brown_fat(scene: Scene, focus: Focus) -> bool:

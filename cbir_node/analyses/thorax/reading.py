@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cbir_node.analyses.chest.body import coarse_body
 from cbir_node.analyses.thorax.delineation import delineate_within
 from cbir_node.analyses.thorax.description import describe
-from cbir_node.analyses.thorax.detection import Detection, detect
+from cbir_node.analyses.thorax.detection import Detection, Lesion, detect
 from cbir_node.analyses.thorax.distant import find_hot_spots
 from cbir_node.analyses.thorax.findings import focus_finding, lesion_finding, outline
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.analyses.thorax.trunk import Trunk, survey_trunk
 from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
+from cbir_node.imaging.cores import both, in_parallel
 from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.model import Model
 
@@ -32,9 +34,16 @@ class Reading:
 
 
 def read(
-    scene: Scene, hu: Volume, detector: Model, is_dismissed: Callable[[Volume], bool] | None = None
+    scene: Scene,
+    hu: Volume,
+    detector: Model,
+    is_dismissed: Callable[[Volume], bool] | None = None,
+    body: Volume | None = None,
 ) -> Reading:
-    """Find, outline and measure everything but what a reader has dismissed. `hu` is the whole CT."""
+    """Find, outline and measure everything but what a reader has dismissed.
+
+    `hu` is the CT at its own resolution, and `body` its `coarse_body` if that is at hand.
+    """
     dismissed = []
 
     def is_false(mask: Volume) -> bool:
@@ -43,12 +52,17 @@ def read(
             return True
         return False
 
-    detection = detect(
-        scene, detector, (lambda focus: is_false(outline(scene, focus))) if is_dismissed else None
-    )
-    outlines = [outline(scene, lesion.focus) for lesion in detection.lesions]
-    findings = [lesion_finding(scene, hu, *pair) for pair in zip(detection.lesions, outlines, strict=True)]
-    trunk = survey_trunk(scene, hu)
+    def survey() -> Trunk:
+        return survey_trunk(scene, body or coarse_body(hu))
+
+    def measured(lesion: Lesion) -> tuple[Volume, Finding]:
+        mask = outline(scene, lesion.focus)
+        return mask, lesion_finding(scene, hu, lesion, mask)
+
+    is_false_focus = (lambda focus: is_false(outline(scene, focus))) if is_dismissed else None
+    detection, trunk = both(lambda: detect(scene, detector, is_false_focus), survey)
+    lesions = in_parallel(measured, detection.lesions)
+    outlines, findings = [mask for mask, _ in lesions], [finding for _, finding in lesions]
     # A dismissed lesion must not come back as a focus.
     for spot in find_hot_spots(scene, trunk, [*outlines, *dismissed]):
         mask = delineate_within(scene.pet, spot.territory, spot.peak_mm[None])

@@ -47,12 +47,10 @@ def compose(chest: ChestAnatomy, laid: Uptake) -> Scene:
     anatomy = survey(chest)
     zones, box = anatomy.zones, anatomy.box
     suv, covered, blood_suv = laid.suv[box], laid.covered[box], laid.blood_suv
-    aerated = zones == Zone.LUNG
+    aerated, inlet = masks.among(zones, Zone.LUNG), masks.among(zones, Zone.INLET)
     near_cavity = masks.dilated(anatomy.cavity, STEP_MM, 4 * STEP_MM)
-    searched = (near_cavity | (zones == Zone.INLET)) & masks.eroded(covered, STEP_MM, _END_MM)
-    density = np.clip(1 + anatomy.ct.values / 1100, 0.25, 1) * np.where(
-        zones == Zone.INLET, np.float32(0.8), 1
-    )
+    searched = (near_cavity | inlet) & masks.eroded(covered, STEP_MM, _END_MM)
+    density = np.clip(1 + anatomy.ct.values / 1100, 0.25, 1) * np.where(inlet, np.float32(0.8), 1)
     expected = gaussian(density, _RESOLUTION_MM / STEP_MM)
     uptake = suv / np.float32(blood_suv)
     return Scene(
@@ -84,7 +82,7 @@ def _has_brown_fat(anatomy: Anatomy, uptake: NDArray[np.float32]) -> bool:
     Active brown fat is all but always on both sides of the neck.
     """
     hu = anatomy.ct.values
-    hot = (anatomy.zones == Zone.INLET) & (hu < -35) & (hu > -180) & (uptake > 1.1)
-    points_mm = anatomy.ct.grid.to_patient(np.argwhere(hot))
+    hot = masks.among(anatomy.zones, Zone.INLET) & (hu < -35) & (hu > -180) & (uptake > 1.1)
+    points_mm = anatomy.ct.grid.to_patient(masks.voxels(hot))
     across_mm = points_mm[:, 0] - anatomy.airway_mm[-1, 0]
     return bool(min(np.sum(across_mm > 20), np.sum(across_mm < -20)) * STEP_MM**3 >= 100)

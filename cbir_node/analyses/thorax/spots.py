@@ -35,9 +35,9 @@ def find_spots(scene: Scene) -> Voxels:
     is_raised = scene.uptake > np.maximum(1.25 * scene.expected + 0.15, _LEAST_UPTAKE)
     # Unlike the rules, the network knows the noise of the end slices, so it may look there too.
     is_wanted = masks.dilated(scene.searched, (STEP_MM, 1e3, 1e3), 2 * STEP_MM) & (
-        scene.anatomy.zones != Zone.ABDOMEN
+        ~masks.among(scene.anatomy.zones, Zone.ABDOMEN)
     )
-    likely = np.argwhere((contrast > _LEAST_CONTRAST) & is_raised & is_wanted)
+    likely = masks.voxels((contrast > _LEAST_CONTRAST) & is_raised & is_wanted)
     for step in _STEPS[_RADII_MM < 1.8 * STEP_MM]:
         likely = likely[contrast[tuple(likely.T)] >= _at(contrast, likely + step)]
     return likely[np.argsort(-contrast[tuple(likely.T)], kind="stable")[:_MOST_SPOTS]]
@@ -57,7 +57,7 @@ def spot_features(scene: Scene, spots: Voxels) -> Floats:
         "bone": hu > _BONE_HU,
         "air": hu < -400,
     }
-    places = [zones == zone for zone in Zone] + [scene.anatomy.sides.take(around) > 0]
+    places = [masks.among(zones, zone) for zone in Zone] + [scene.anatomy.sides.take(around) > 0]
     columns = [
         np.log(peak),
         1 / peak,
@@ -108,25 +108,29 @@ def _unmixed(relative: Floats, tissues: dict[str, NDArray[np.bool_]]) -> list[ND
     """
     window = np.exp(-((_RADII_MM / 13) ** 2))
     inside = window > 0.12
-    weights = window[inside]
-    seen = relative[:, inside] * weights
-    background = [gaussian(tissue, _BLUR)[:, inside] for tissue in tissues.values()]
-    background.append(np.ones_like(seen))
-    background.append(np.broadcast_to(np.exp(-((_ACROSS_MM / 7) ** 2))[inside], seen.shape))
+    background = [gaussian(tissue, _BLUR) for tissue in tissues.values()]
+    background += [np.ones(window.shape, np.float32), np.exp(-((_ACROSS_MM / 7) ** 2))]
+    balls = []
+    for radius_mm, name in ((5, "soft"), (8, "soft"), (9, "fat"), (9, "bone"), (6, None)):
+        ball = np.clip((radius_mm - _RADII_MM) / STEP_MM + 0.5, 0, 1).astype(np.float32)
+        balls.append(gaussian(tissues[name] * ball if name else ball, _BLUR))
+    # One product gives the normal equations of every fit. Its last row and column are those of the uptake.
+    rows = np.empty((len(relative), len(background) + len(balls) + 1, np.count_nonzero(inside)))
+    for index, values in enumerate([*background, *balls, relative]):
+        rows[:, index] = values.reshape(-1, inside.size).compress(inside.ravel(), axis=1) * window[inside]
+    products = rows @ rows.swapaxes(1, 2)
 
-    def fit(extra: list[Floats]) -> tuple[Floats, Floats]:
-        design = np.stack([*background, *extra], axis=1) * weights
-        normal = design @ design.swapaxes(1, 2) + 0.01 * np.eye(design.shape[1])
-        shares = np.linalg.solve(normal, design @ seen[..., None])
-        misfit = np.square(seen - (shares * design).sum(axis=1)).mean(axis=1)
-        return shares[..., 0], np.log(misfit + 1e-5)
+    def fit(*extra: int) -> tuple[Floats, Floats]:
+        used = [*range(len(background)), *extra]
+        normal, seen = products[:, used][:, :, used], products[:, used, -1:]
+        shares = np.linalg.solve(normal + 0.01 * np.eye(len(used)), seen)
+        squares = products[:, -1, -1] + (shares * (normal @ shares - 2 * seen)).sum(axis=(1, 2))
+        return shares[..., 0], np.log(squares / rows.shape[2] + 1e-5)
 
-    shares, plain = fit([])
+    shares, plain = fit()
     columns = [plain / 2, *np.clip(shares, -2, 4).T]
-    for radius_mm, names in ((5, ("soft",)), (8, ("soft",)), (9, ("fat",)), (9, ("bone",)), (6, ())):
-        ball = np.clip((radius_mm - _RADII_MM) / STEP_MM + 0.5, 0, 1)
-        source = tissues[names[0]] * ball if names else np.broadcast_to(ball, relative.shape)
-        shares, misfit = fit([gaussian(source, _BLUR)[:, inside]])
+    for index in range(len(balls)):
+        shares, misfit = fit(len(background) + index)
         columns += [np.clip(shares[:, -1], -2, 8) / 2, plain - misfit]
     return columns
 
@@ -150,8 +154,8 @@ def _elsewhere(scene: Scene, spots: Voxels, peak: Floats) -> list[Floats]:
     mirror = _at(scene.uptake, mirrored[:, None] + _STEPS[_RADII_MM <= 9]).max(axis=1)
     upper = np.s_[anatomy.slice_of(anatomy.carina_mm) :]
     hu, uptake, zones = scene.hu[upper], scene.uptake[upper], anatomy.zones[upper]
-    fat = uptake[(hu > _FAT_HU[0]) & (hu < _FAT_HU[1]) & (zones == Zone.INLET)]
-    marrow = uptake[(hu > _BONE_HU) & (zones == Zone.WALL)]
+    fat = uptake[(hu > _FAT_HU[0]) & (hu < _FAT_HU[1]) & masks.among(zones, Zone.INLET)]
+    marrow = uptake[(hu > _BONE_HU) & masks.among(zones, Zone.WALL)]
     levels = [
         np.percentile(one, share) if len(one) else 0 for one, share in ((fat, 97), (marrow, 60), (marrow, 95))
     ]

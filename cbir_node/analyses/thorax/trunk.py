@@ -7,17 +7,15 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from cbir_node.analyses.chest.anatomy import Part
+from cbir_node.analyses.chest.body import IN_SLICE_MM, STEP_MM, opened
 from cbir_node.analyses.thorax.anatomy import Point, Zone
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging import masks
-from cbir_node.imaging.coarsening import coarsened
 from cbir_node.imaging.masks import Mask
-from cbir_node.imaging.resampling import AIR_HU, resample
+from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.smoothing import gaussian
 from cbir_node.imaging.volume import Volume
 
-STEP_MM = 4.0
-_IN_SLICE_MM = (1e3, STEP_MM, STEP_MM)
 _SMOOTHING_MM = 2.0
 _THICKEST_ARM_MM = 110.0
 _WALL_MM = 16.0
@@ -65,16 +63,16 @@ class Trunk:
         return np.asarray(self.ct.grid.to_patient(voxel)[:2] - self.spine_mm[voxel[0]])
 
 
-def survey_trunk(scene: Scene, hu: Volume) -> Trunk:
-    """Find the organs in the whole CT, `hu`, on which the scene's PET lies."""
-    ct = coarsened(hu.cropped(hu.grid.box(*scene.pet.grid.bounds_mm)), STEP_MM, outside=AIR_HU)
-    ct = ct.cropped(masks.bounding_box(masks.eroded(ct.values > -400, _IN_SLICE_MM, STEP_MM), 3))
+def survey_trunk(scene: Scene, coarse: Volume) -> Trunk:
+    """Find the organs in the `coarse_body` on which the scene's PET lies."""
+    ct = coarse.cropped(coarse.grid.box(*scene.pet.grid.bounds_mm))
+    ct = ct.cropped(masks.bounding_box(masks.eroded(ct.values > -400, IN_SLICE_MM, STEP_MM), 3))
     ct = ct.with_values(np.ascontiguousarray(ct.values))
     suv = gaussian(np.maximum(resample(scene.pet, ct.grid).values, 0), _SMOOTHING_MM / STEP_MM)
     zones = resample(scene.anatomy.ct.with_values(scene.anatomy.zones), ct.grid).values
-    tissue = (ct.values > -400) | (zones == Zone.LUNG)
-    body = masks.filled_in_slices(_opened(tissue, 2 * STEP_MM, STEP_MM) & tissue)  # without the couch
-    torso = _opened(np.pad(body, ((0, 0), (1, 1), (1, 1))), _THICKEST_ARM_MM / 2, 12)[:, 1:-1, 1:-1]
+    tissue = (ct.values > -400) | masks.among(zones, Zone.LUNG)
+    body = masks.filled_in_slices(opened(tissue, 2 * STEP_MM, STEP_MM) & tissue)  # without the couch
+    torso = opened(np.pad(body, ((0, 0), (1, 1), (1, 1))), _THICKEST_ARM_MM / 2, 12)[:, 1:-1, 1:-1]
     spine_mm = _spine(ct, body, scene.anatomy.bounds_mm[:, 0].mean())
     x, y, z = ct.grid.axes_mm()
     across, behind = x - spine_mm[:, :1, None], y - spine_mm[:, 1:, None]
@@ -82,20 +80,23 @@ def survey_trunk(scene: Scene, hu: Volume) -> Trunk:
     base_mm = scene.anatomy.bounds_mm[0, 2]
     lower = slice(0, int(np.count_nonzero(z < scene.anatomy.carina_mm[2])))
     inside = np.zeros_like(body)
-    inside[lower] = _inside_wall((ct.values[lower] > -25) | (zones[lower] == Zone.LUNG), torso[lower])
+    inside[lower] = _inside_wall(
+        (ct.values[lower] > -25) | masks.among(zones[lower], Zone.LUNG), torso[lower]
+    )
     inside &= (behind < 25) | (np.abs(across) > 35)
-    zones[(z < base_mm) & (zones == Zone.WALL) & inside] = Zone.ABDOMEN
-    zones[(zones == Zone.ABDOMEN) & ~inside & (z < base_mm)] = Zone.WALL
+    beneath = (z < base_mm) & masks.among(zones, Zone.WALL, Zone.ABDOMEN)
+    masks.paint(zones, beneath & inside, Zone.ABDOMEN)
+    masks.paint(zones, beneath & ~inside, Zone.WALL)
 
     zones[resample(scene.anatomy.chest.mask(Part.BONE), ct.grid).values] = Zone.WALL
 
     is_high = np.abs(z - base_mm) < _LIVER_HEIGHT_MM
     liver, liver_suv = _liver(
-        ct, suv, (zones == Zone.ABDOMEN) & is_high & (across * scene.anatomy.heart_side < 50)
+        ct, suv, masks.among(zones, Zone.ABDOMEN) & is_high & (across * scene.anatomy.heart_side < 50)
     )
     reference_suv = max(liver_suv or 0, _LIVER_PER_BLOOD * scene.blood_suv)
     beside_spine = (np.abs(np.abs(across) - 66) < 30) & (behind > -35) & (behind < 50)
-    renal = beside_spine & (zones == Zone.ABDOMEN) & (np.abs(z - base_mm + 60) < 110)
+    renal = beside_spine & masks.among(zones, Zone.ABDOMEN) & (np.abs(z - base_mm + 60) < 110)
     urine = np.clip(suv / np.float32(reference_suv) - 1.2, 0, 1.5) * renal
     shoulders_mm = np.where(
         z > scene.anatomy.apex_mm + 30, 100, np.ptp(scene.anatomy.bounds_mm[:, 0]) / 2 + 60
@@ -105,7 +106,7 @@ def survey_trunk(scene: Scene, hu: Volume) -> Trunk:
         suv=suv,
         zones=zones,
         body=body,
-        arms=body & (np.abs(across) > np.where(torso, shoulders_mm, 75)),
+        arms=body & (torso & (np.abs(across) > shoulders_mm) | ~torso & (np.abs(across) > 75)),
         liver=liver,
         spine_mm=spine_mm,
         kidneys_mm=_kidneys(ct, [urine * (across < 0), urine * (across > 0)]),
@@ -114,15 +115,10 @@ def survey_trunk(scene: Scene, hu: Volume) -> Trunk:
     )
 
 
-def _opened(mask: Mask, radius_mm: float, more_mm: float = 0) -> Mask:
-    """Open a mask in each slice: keep what a disc of this radius can reach, and `more_mm` beyond."""
-    return masks.dilated(masks.eroded(mask, _IN_SLICE_MM, radius_mm), _IN_SLICE_MM, radius_mm + more_mm)
-
-
 def _inside_wall(firm: Mask, torso: Mask) -> Mask:
     """Find what the muscles of the body's wall enclose."""
-    muscle = masks.dilated(firm & masks.eroded(torso, _IN_SLICE_MM, 16), _IN_SLICE_MM, 12)
-    return masks.eroded(masks.filled_in_slices(muscle), _IN_SLICE_MM, 12 + _WALL_MM)
+    muscle = masks.dilated(firm & masks.eroded(torso, IN_SLICE_MM, 16), IN_SLICE_MM, 12)
+    return masks.eroded(masks.filled_in_slices(muscle), IN_SLICE_MM, 12 + _WALL_MM)
 
 
 def _spine(ct: Volume, body: Mask, midline_mm: float) -> NDArray[np.float64]:
@@ -157,8 +153,7 @@ def _liver(ct: Volume, suv: NDArray[np.float32], where: Mask) -> tuple[Mask, flo
     solid = masks.closed(solid, STEP_MM, STEP_MM)
     deep = masks.largest_piece(masks.eroded(solid, STEP_MM, _LIVER_DEPTH_MM))
     thin = masks.eroded(solid, STEP_MM, 2 * STEP_MM) & masks.dilated(deep, STEP_MM, _LEFT_LOBE_MM)
-    labels, _ = masks.pieces(thin)
-    liver[box] = solid & masks.dilated(np.isin(labels, np.unique(labels[deep])), STEP_MM, 3 * STEP_MM)
+    liver[box] = solid & masks.dilated(masks.pieces_with(thin, deep), STEP_MM, 3 * STEP_MM)
     values = suv[box][deep & (suv[box] > 0)]
     if len(values) * ct.grid.voxel_ml < _LEAST_LIVER_ML:
         return liver, None
@@ -174,9 +169,10 @@ def _kidneys(ct: Volume, urine: list[NDArray[np.float32]]) -> tuple[Point, ...]:
     right, left = (ndimage.gaussian_filter1d(side.sum(axis=(1, 2)), 24 / STEP_MM) for side in urine)
     # One side alone may be a metastasis, so it decides only where the other is silent throughout.
     level = int(np.argmax(np.sqrt(right * left) + 0.1 * (right + left)))
-    near = (np.abs(np.arange(len(right)) - level) * STEP_MM <= 48)[:, None, None]
+    reach = round(48 / STEP_MM)
+    near = slice(max(level - reach, 0), level + reach + 1)
     return tuple(
-        ct.grid.to_patient(ndimage.center_of_mass(side * near))
+        ct.grid.to_patient(np.add(ndimage.center_of_mass(side[near]), (near.start, 0, 0)))
         for side in urine
-        if (side * near).sum() * ct.grid.voxel_ml > 0.5
+        if side[near].sum() * ct.grid.voxel_ml > 0.5
     )
