@@ -15,6 +15,7 @@ from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.parts import part_of
 from cbir_node.retrieval.preferences import discounted, embed_traits, preferred_traits
 from cbir_node.retrieval.provenance import is_shaped_by_labels, ranking_method
 from cbir_node.retrieval.scan import best
@@ -100,11 +101,12 @@ class Ranker:
         scores = self.scores(embedded, candidates.gallery)
         if candidates.passes is not None:
             scores = scores * candidates.passes
+        part = part_of(self.model, embedded)
         return Ranking(
             listed(scores, candidates.patients_at, query.patient, count, candidates.ids),
             embedded,
-            ranking_method(self.model, embedded, by_topics=self.by_topics),
-            is_shaped_by_labels(self.model, self.analysis.shipped_model()),
+            ranking_method(part, embedded, by_topics=self.by_topics),
+            is_shaped_by_labels(part, self.analysis.shipped_model()),
         )
 
     def embed(self, descriptors: Blocks, findings: Sequence[Finding] = ()) -> Blocks:
@@ -118,7 +120,7 @@ class Ranker:
         """Compute the similarity of an embedded query to each case, (n,)."""
         if not len(gallery):
             return np.empty(0, np.float32)
-        scores = topic_scores(self.model, embedded, gallery) if self.by_topics else None
+        scores = topic_scores(part_of(self.model, embedded), embedded, gallery) if self.by_topics else None
         if scores is None:
             scores = discounted(
                 self.model, self.analysis.scores(self.model, embedded, gallery), embedded, gallery

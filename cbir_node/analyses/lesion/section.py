@@ -1,24 +1,69 @@
-"""The one slice by which a lesion is described, turned as a reader sees it."""
+"""The one slice by which a lesion is described, on a gray scale that serves CT and MR."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.volume import Volume
 
 Floats = NDArray[np.float32]
+Pair = NDArray[np.float64]
+"""Down the rows, and along them."""
+
+_GRAY_OF_HU = (-1000, -100, 0, 100, 200, 500, 1500), (0, 0.7, 0.85, 1.3, 1.55, 1.8, 2.1)
+"""Steepest in soft tissue, where lesions differ from their organ by a few tens of HU."""
+_AIR_HU, _SKIN_HU = -1000, -400
+OVERVIEW_MM = 4.0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Section:
-    """A whole slice and a lesion's pixels in it. The head or the front is at the top."""
+    """One whole slice, on a gray scale that is the same for CT and MR: air is 0 and soft tissue about 1.
 
-    values: Floats
-    inside: NDArray[np.bool_]
-    spacing_mm: NDArray[np.float64]
-    """Between rows, and between columns."""
+    Positions are in millimeters from the first pixel's center.
+    """
+
+    def __init__(self, values: NDArray[Any], spacing_mm: Pair, modality: str) -> None:
+        self._is_ct, self.spacing_mm = modality == "CT", spacing_mm
+        air = _AIR_HU if self._is_ct else 0
+        self.values = np.nan_to_num(values.astype(np.float32), nan=air, posinf=air, neginf=air, copy=False)
+        if self._is_ct:
+            np.maximum(self.values, _AIR_HU, out=self.values)
+        self.extent_mm = (np.array(values.shape) - 1) * spacing_mm
+        shape = (self.extent_mm // OVERVIEW_MM).astype(int) + 1
+        overview = self.resampled(self.values, self.extent_mm / 2, OVERVIEW_MM, shape)
+        signal = np.abs(overview)
+        self.tissue = overview > _SKIN_HU if self._is_ct else signal > 0.35 * _upper_mean(signal)
+        """Where the slice is not air, in pixels of `OVERVIEW_MM` around the slice's center."""
+        self._level = float(np.median(signal[self.tissue])) if self.tissue.any() else 1.0
+
+    def window(self, center_mm: Pair, step_mm: ArrayLike, shape: ArrayLike) -> Floats:
+        """Sample the gray values on a grid around a point. Past the slice, its edge is repeated."""
+        values = self.resampled(self.values, center_mm, step_mm, shape)
+        if self._is_ct:
+            return np.asarray(np.interp(values, *_GRAY_OF_HU), np.float32)
+        return np.asarray(np.sign(values) * np.log2(1 + np.abs(values) / self._level), np.float32)
+
+    def resampled(
+        self, pixels: NDArray[Any], center_mm: Pair, step_mm: ArrayLike, shape: ArrayLike
+    ) -> Floats:
+        """Resample any array of the slice's shape, as `window` does."""
+        centers, steps = center_mm / self.spacing_mm, np.asarray(step_mm) / self.spacing_mm
+        (rows, down), (columns, along) = map(
+            sampling, centers, steps, np.broadcast_to(shape, 2), pixels.shape
+        )
+        return np.asarray(down @ pixels[rows, columns].astype(np.float32, copy=False) @ along.T)
+
+
+def sampling(center: float, step: float, count: int, length: int) -> tuple[slice, Floats]:
+    """Make the weights that interpolate, or average, evenly spaced samples from the range that they need."""
+    places = np.clip(center + (np.arange(count) - (count - 1) / 2) * step, 0, length - 1)
+    reach = max(step, 1)
+    first, last = max(int(places[0] - reach), 0), min(int(places[-1] + reach) + 1, length)
+    gaps = places.astype(np.float32)[:, None] - np.arange(first, last, dtype=np.float32)
+    weights = np.maximum(np.float32(reach) - np.abs(gaps), 0)
+    return slice(first, last), weights / weights.sum(axis=1, keepdims=True)
 
 
 def widest_slice(image: Volume, mask: Volume) -> tuple[Volume, Volume]:
@@ -41,13 +86,14 @@ def widest_slice(image: Volume, mask: Volume) -> tuple[Volume, Volume]:
     return plane, plane.with_values(inside)
 
 
-def section_of(image: Volume, mask: Volume) -> Section:
-    """Take a lesion's widest slice, and turn it the way that a viewer shows its plane."""
+def section_of(image: Volume, mask: Volume, modality: str) -> tuple[Section, NDArray[np.bool_]]:
+    """Take a lesion's widest slice and its pixels there, with the head or the front at the top."""
     plane, inside = (volume.canonical() for volume in widest_slice(image, mask))
     normal = plane.values.shape.index(1)
     rows = slice(None, None, -1 if normal else 1)
-    return Section(
-        plane.values.squeeze(normal)[rows].astype(np.float32),
-        inside.values.squeeze(normal)[rows],
-        np.delete(plane.grid.spacing_mm, normal),
-    )
+    section = Section(plane.values.squeeze(normal)[rows], np.delete(plane.grid.spacing_mm, normal), modality)
+    return section, inside.values.squeeze(normal)[rows]
+
+
+def _upper_mean(values: Floats) -> float:
+    return float(values[values >= min(values.mean(), values.max())].mean())

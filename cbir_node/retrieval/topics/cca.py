@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
 
 Matrix = NDArray[np.floating]
 
@@ -30,7 +31,7 @@ class Association:
 def associate_pairs(source: Matrix, target: Matrix, ridge: float) -> Association:
     """Fit the CCA from one-to-one pairs: row i of `source` goes with row i of `target`."""
     source, target = source - source.mean(axis=0), target - target.mean(axis=0)
-    return _canonical(source, target, source.T @ target / len(source), ridge)
+    return _canonical(source, target, (source.T / len(source), target.T), ridge)
 
 
 def associate_classes(source: Matrix, target: Matrix, classes: NDArray[np.str_], ridge: float) -> Association:
@@ -42,7 +43,7 @@ def associate_classes(source: Matrix, target: Matrix, classes: NDArray[np.str_],
     source, target = source - source.mean(axis=0), target - target.mean(axis=0)
     names, counts = np.unique(classes, return_counts=True)
     averaging = (classes == names[:, None]) / counts[:, None]
-    cross = (averaging @ source).T * (counts / len(classes)) @ (averaging @ target)
+    cross = (averaging @ source).T * (counts / len(classes)), (averaging @ target).T
     return _canonical(source, target, cross, ridge)
 
 
@@ -51,14 +52,19 @@ def regularized_covariance(centered: Matrix, ridge: float) -> Matrix:
 
     Mixtures sum to 1, so their covariance is singular. `ridge` is a share of the mean variance.
     """
-    covariance = centered.T.astype(float) @ centered / len(centered)
+    precise = centered.astype(float)
+    covariance = precise.T @ precise / len(centered)
     return np.asarray(covariance + (ridge * covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance)))
 
 
-def _canonical(source: Matrix, target: Matrix, cross: Matrix, ridge: float) -> Association:
-    whiten_source, whiten_target = (
-        np.linalg.inv(np.linalg.cholesky(regularized_covariance(view, ridge))) for view in (source, target)
-    )
-    left, correlations, right = np.linalg.svd(whiten_source @ cross @ whiten_target.T, full_matrices=False)
+def _canonical(source: Matrix, target: Matrix, cross: tuple[Matrix, Matrix], ridge: float) -> Association:
+    """Solve the CCA. The cross-covariance comes as factors, A and B of A B', so that a low rank is cheap."""
+    directions, cores = [], []
+    for view, factor in zip((source, target), cross, strict=True):
+        root = np.linalg.cholesky(regularized_covariance(view, ridge))
+        basis, core = np.linalg.qr(solve_triangular(root, factor, lower=True))
+        directions.append(solve_triangular(root.T, basis))
+        cores.append(core)
+    left, correlations, right = np.linalg.svd(cores[0] @ cores[1].T, full_matrices=False)
     kept = correlations > _WEAKEST_CORRELATION
-    return Association(whiten_source.T @ left[:, kept], whiten_target.T @ right[kept].T, correlations[kept])
+    return Association(directions[0] @ left[:, kept], directions[1] @ right[kept].T, correlations[kept])

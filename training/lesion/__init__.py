@@ -1,0 +1,1 @@
+"""Makes the shipped model and the outline network of the lesion analysis."""
