@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbir_node.domain.footprint import EARNEST_OVERLAP, Footprint, overlap
+from cbir_node.imaging.cores import Once
 from cbir_node.imaging.volume import Grid, Volume
 
 FDG = "FDG"
@@ -143,7 +144,7 @@ class StudyImages:
     """`F`, `M`, `O` or empty."""
     unsound: Mapping[str, str] = field(default_factory=dict)
     """By modality, why the largest series that is not among `series` makes no volume."""
-    _made: dict[Hashable, Any] = field(default_factory=dict)
+    _made: dict[Hashable, Once[Any]] = field(default_factory=dict)
 
     def is_dismissed(self, mask: Volume) -> bool:
         """Tell whether a reader has called the lesion with this outline false."""
@@ -152,11 +153,12 @@ class StudyImages:
         footprint = Footprint.of_mask(mask)
         return any(overlap(footprint, dismissed) >= EARNEST_OVERLAP for dismissed in self.dismissed)
 
-    def once(self, make: Callable[..., Made], *arguments: Hashable) -> Made:
-        """Call `make` with these arguments, or return what it gave an earlier analysis of this study."""
-        if (make, arguments) not in self._made:
-            self._made[make, arguments] = make(*arguments)
-        return cast(Made, self._made[make, arguments])
+    def once(self, make: Callable[["StudyImages"], Made]) -> Made:
+        """Return `make(self)`, which is computed once for all the analyses that are given the same series.
+
+        So `make` must read neither the marks nor the dismissals.
+        """
+        return cast(Made, self._made.setdefault((make, self.series), Once()).get(lambda: make(self)))
 
     def of(self, modality: str) -> list[Series]:
         return [series for series in self.series if series.modality == modality]

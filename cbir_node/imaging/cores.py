@@ -4,16 +4,20 @@ The caller cuts the work into pieces, and must cut it in the same way for any nu
 on one thread, so every sum is made in the same order, and the result is the same to the last bit.
 """
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 Item = TypeVar("Item")
 First = TypeVar("First")
 Second = TypeVar("Second")
+
+_SLAB_VOXELS = 150_000
+"""About a millisecond of work, which is several times the cost of starting a thread."""
 
 
 class _SpareCores:
@@ -101,3 +105,28 @@ def in_parallel(work: Callable[[Item], First], items: Iterable[Item]) -> list[Fi
 def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Return `first(), second()`, computed at the same time if a core is spare."""
     return cast(tuple[First, Second], tuple(in_parallel(lambda call: call(), (first, second))))
+
+
+class Once(Generic[First]):
+    """A value that the first thread to ask computes. Others wait for it, and lend it their cores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._values: list[First] = []
+
+    def get(self, make: Callable[[], First]) -> First:
+        if not self._lock.acquire(blocking=False):
+            with _spare.added(1):
+                self._lock.acquire()
+        try:
+            if not self._values:
+                self._values.append(make())
+            return self._values[0]
+        finally:
+            self._lock.release()
+
+
+def in_slabs(work: Callable[[slice], object], shape: tuple[int, ...]) -> None:
+    """Call `work` in parallel for runs of the first axis that together cover an array of this shape."""
+    thickness = max(_SLAB_VOXELS // max(math.prod(shape[1:]), 1), 1)
+    in_parallel(work, (slice(at, min(at + thickness, shape[0])) for at in range(0, shape[0], thickness)))

@@ -31,3 +31,11 @@ def from_itk(image: sitk.Image) -> Volume:
     matrix[:3, :3] = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing())[:, ::-1]
     matrix[:3, 3] = image.GetOrigin()
     return Volume(sitk.GetArrayFromImage(image), matrix)
+
+
+def resample_by_itk(volume: Volume, grid: Grid, outside: float = 0.0) -> Volume:
+    """Resample as `resampling.resample` does, more slowly, and with ITK's own rounding."""
+    how = sitk.sitkLinear if volume.values.dtype.kind == "f" else sitk.sitkNearestNeighbor
+    size = [int(n) for n in grid.shape[::-1]]
+    image = sitk.Resample(to_itk(volume), size, sitk.Transform(), how, *itk_geometry(grid), outside)
+    return Volume(sitk.GetArrayFromImage(image), grid.index_to_patient_mm)

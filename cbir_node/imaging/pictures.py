@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
 
+from cbir_node.imaging.masks import dilated
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 
@@ -28,24 +28,28 @@ def view(plane: Plane, center_mm: ArrayLike, width_mm: float) -> Grid:
 
 def gray(volume: Volume, grid: Grid, window: tuple[float, float]) -> Picture:
     """Draw the slice of a `view`, black at the window's low end and white at its high end."""
-    return np.repeat((_windowed(volume, grid, window) * 255).astype(np.uint8)[..., None], 3, axis=2)
+    return np.stack([(_windowed(volume, grid, window) * 255).astype(np.uint8)] * 3, axis=2)
 
 
 def fused(picture: Picture, uptake: Volume, grid: Grid, window: tuple[float, float]) -> Picture:
     """Lay a hot-metal overlay on a picture. It is transparent where uptake is low."""
-    level = _windowed(uptake, grid, window)[..., None]
-    color = np.clip(3 * level - np.arange(3), 0, 1) * 255
-    opacity = np.clip(2 * level, 0, 0.75)
-    return np.asarray(picture * (1 - opacity) + color * opacity, dtype=np.uint8)
+    level = _windowed(uptake, grid, window)
+    opacity = np.minimum(2 * level, 0.75)
+    channels = [
+        picture[..., n] * (1 - opacity) + np.clip(3 * level - n, 0, 1) * 255 * opacity for n in range(3)
+    ]
+    return np.stack(channels, axis=2, dtype=np.uint8, casting="unsafe")
 
 
 def outlined(
     picture: Picture, mask: Volume, grid: Grid, color: tuple[int, int, int] = (0, 230, 255)
 ) -> Picture:
     """Draw a line just outside the mask, on a copy of the picture."""
-    inside = _windowed(mask.with_values(mask.values.astype(np.float32)), grid, (0, 1)) >= 0.5
+    margin_mm = mask.grid.spacing_mm.max()
+    near = mask.cropped(mask.grid.box(*(grid.bounds_mm + np.array([[-margin_mm], [margin_mm]]))))
+    inside = resample(near.with_values(near.values.astype(np.float32)), grid).values >= 0.5
     result = picture.copy()
-    result[ndimage.binary_dilation(inside) & ~inside] = color
+    result[(dilated(inside, 1, 1) & ~inside)[0]] = color
     return result
 
 

@@ -1,27 +1,150 @@
-"""Resampling in patient space."""
+"""Resampling in patient space. As in ITK, a volume reaches half a voxel past its outermost centers."""
 
+from typing import Any
+
+import numba
 import numpy as np
-import SimpleITK as sitk
+from numpy.typing import NDArray
 
-from cbir_node.imaging.itk import itk_geometry, to_itk
+from cbir_node.imaging.cores import in_slabs
 from cbir_node.imaging.volume import Grid, Volume
 
+Floats = NDArray[np.float32]
+Matrix = NDArray[np.float64]
+
 AIR_HU = -1000.0
+_HALF = 0.5 + 1e-7
+"""A point midway between two voxels goes to the upper one, however the arithmetic has rounded it."""
 
 
 def resample(volume: Volume, grid: Grid, *, outside: float = 0.0) -> Volume:
     """Resample a volume to another grid: linear for images, nearest neighbor for masks and labels."""
-    margin_mm = volume.grid.spacing_mm.max()
-    low_mm, high_mm = grid.bounds_mm
-    needed = volume.cropped(volume.grid.box(low_mm - margin_mm, high_mm + margin_mm))
-    if not needed.values.size:
-        return Volume(np.full(grid.shape, outside, volume.values.dtype), grid.index_to_patient_mm)
-    interpolator = sitk.sitkLinear if volume.values.dtype.kind == "f" else sitk.sitkNearestNeighbor
-    origin, spacing, direction = itk_geometry(grid)
-    size = [int(n) for n in grid.shape[::-1]]
-    image = sitk.Resample(
-        to_itk(needed), size, sitk.Transform(), interpolator, origin, spacing, direction, outside
-    )
-    return Volume(
-        sitk.GetArrayFromImage(image).astype(volume.values.dtype, copy=False), grid.index_to_patient_mm
-    )
+    dtype = volume.values.dtype
+    is_image = dtype.kind == "f"
+    if not (dtype == np.float32 and volume.values.flags.c_contiguous):  # it must be copied, so copy little
+        margin_mm = volume.grid.spacing_mm.max()
+        low_mm, high_mm = grid.bounds_mm
+        volume = volume.cropped(volume.grid.box(low_mm - margin_mm, high_mm + margin_mm))
+    if not volume.values.size:
+        return Volume(np.full(grid.shape, outside, dtype), grid.index_to_patient_mm)
+    to_source = np.linalg.inv(volume.index_to_patient_mm) @ grid.index_to_patient_mm
+    steps = to_source.diagonal()[:3]
+    if np.abs((to_source[:3, :3] - np.diag(steps)) * grid.shape).max() < 1e-7:
+        places = [to_source[axis, 3] + steps[axis] * np.arange(grid.shape[axis]) for axis in range(3)]
+        values = _along_axes(volume.values, places, outside)
+    elif not is_image and dtype.itemsize > 2:  # float32 would round large labels
+        labels, numbers = np.unique(volume.values, return_inverse=True)
+        found = sample(numbers[None], to_source, grid.shape, nearest=True, outside=len(labels))[0]
+        values = np.append(labels, int(outside))[found.astype(np.intp)]
+    else:
+        values = sample(volume.values[None], to_source, grid.shape, nearest=not is_image, outside=outside)[0]
+    return Volume(values.astype(dtype, copy=False), grid.index_to_patient_mm)
+
+
+def sample(
+    channels: NDArray[Any],
+    to_source: NDArray[np.floating[Any]],
+    shape: tuple[int, int, int],
+    *,
+    shift: Floats | None = None,
+    nearest: bool = False,
+    outside: float | None = None,
+) -> Floats:
+    """Sample (n, z, y, x) channels at `to_source @ (index + shift)`, for each index of a shape.
+
+    `shift` is (3, *shape). Without an `outside` value, the edges continue for ever.
+    """
+    source, matrix = np.ascontiguousarray(channels, np.float32), np.ascontiguousarray(to_source, np.float64)
+    result = np.empty((len(source), *shape), np.float32)
+    reach, fill = (np.inf, 0.0) if outside is None else (0.0, float(outside))
+    in_slabs(lambda z: _sample(source, matrix, shift, nearest, reach, fill, result, z.start, z.stop), shape)
+    return result
+
+
+def _along_axes(values: NDArray[Any], places: list[NDArray[np.float64]], outside: float) -> NDArray[Any]:
+    """Resample between grids whose axes are parallel. `places` has the fractional indices along each."""
+    nearest = [np.floor(own + _HALF).astype(np.intp) for own in places]
+    if values.dtype.kind == "f":
+        source = np.ascontiguousarray(values, np.float32)
+        z, y, x = (own.clip(0, size - 1) for own, size in zip(places, values.shape, strict=True))
+        result = np.empty((len(z), len(y), len(x)), np.float32)
+        in_slabs(lambda slab: _blend(source, z[slab], y, x, result[slab]), result.shape)
+    else:
+        result = values
+        for axis in (2, 1, 0):
+            result = result.take(nearest[axis], axis, mode="clip")
+    for axis, own in enumerate(nearest):
+        result.swapaxes(0, axis)[(own < 0) | (own >= values.shape[axis])] = outside
+    return result
+
+
+@numba.njit(cache=True, nogil=True)
+def _blend(source: Floats, z: Matrix, y: Matrix, x: Matrix, result: Floats) -> None:
+    """Interpolate a whole row between its four neighbors, and then along itself."""
+    slices, rows, columns = source.shape
+    first, last = int(x.min()), min(int(x.max()) + 1, columns - 1)
+    lefts, shares = np.empty(len(x), np.uint32), np.empty(len(x), np.float32)
+    for i in range(len(x)):
+        lefts[i], shares[i] = int(x[i]) - first, x[i] - int(x[i])
+    line = np.zeros(last - first + 2, np.float32)
+    for k in range(len(z)):
+        z0, z1, w = int(z[k]), min(int(z[k]) + 1, slices - 1), np.float32(z[k] - int(z[k]))
+        for j in range(len(y)):
+            y0, y1, v = int(y[j]), min(int(y[j]) + 1, rows - 1), np.float32(y[j] - int(y[j]))
+            a, b = source[z0, y0, first:], source[z0, y1, first:]
+            c, d = source[z1, y0, first:], source[z1, y1, first:]
+            for i in range(len(line) - 1):
+                line[i] = _between(_between(a[i], b[i], v), _between(c[i], d[i], v), w)
+            target = result[k, j]
+            for i in range(len(x)):
+                target[i] = _between(line[lefts[i]], line[lefts[i] + np.uint32(1)], shares[i])
+
+
+@numba.njit(cache=True, nogil=True)
+def _sample(
+    source: Floats,
+    m: Matrix,
+    shift: Floats | None,
+    nearest: bool,
+    reach: float,
+    fill: float,
+    result: Floats,
+    start: int,
+    stop: int,
+) -> None:
+    channels, slices, rows, columns = source.shape
+    for k in range(start, stop):
+        for j in range(result.shape[2]):
+            for i in range(result.shape[3]):
+                a, b, c = float(k), float(j), float(i)
+                if shift is not None:
+                    a, b, c = a + shift[0, k, j, i], b + shift[1, k, j, i], c + shift[2, k, j, i]
+                z, has_z = _place(m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3], slices, reach, nearest)
+                y, has_y = _place(m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3], rows, reach, nearest)
+                x, has_x = _place(m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3], columns, reach, nearest)
+                if not (has_z and has_y and has_x):
+                    for n in range(channels):
+                        result[n, k, j, i] = fill
+                    continue
+                z0, y0, x0 = np.uint32(z), np.uint32(y), np.uint32(x)
+                z1, y1 = np.uint32(min(z0 + 1, slices - 1)), np.uint32(min(y0 + 1, rows - 1))
+                x1 = np.uint32(min(x0 + 1, columns - 1))
+                w, v, u = np.float32(z - z0), np.float32(y - y0), np.float32(x - x0)
+                for n in range(channels):
+                    p = _between(source[n, z0, y0, x0], source[n, z0, y0, x1], u)
+                    q = _between(source[n, z0, y1, x0], source[n, z0, y1, x1], u)
+                    r = _between(source[n, z1, y0, x0], source[n, z1, y0, x1], u)
+                    s = _between(source[n, z1, y1, x0], source[n, z1, y1, x1], u)
+                    result[n, k, j, i] = _between(_between(p, q, v), _between(r, s, v), w)
+
+
+@numba.njit(cache=True, nogil=True)
+def _place(index: float, size: int, reach: float, nearest: bool) -> tuple[float, bool]:
+    """Bring a fractional index onto an axis, and tell whether it was within reach of it."""
+    within = min(max(index, 0.0), size - 1.0)
+    return np.floor(within + _HALF) if nearest else within, -reach <= index + _HALF < size + reach
+
+
+@numba.njit(cache=True, nogil=True)
+def _between(low: float, high: float, share: float) -> float:
+    return low + (high - low) * share

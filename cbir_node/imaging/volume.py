@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Box = tuple[slice, slice, slice]
 
+_CORNERS = np.array(list(product((0, 1), repeat=3)))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Grid:
@@ -44,7 +46,7 @@ class Grid:
     @property
     def spacing_mm(self) -> NDArray[np.float64]:
         """The step along each index."""
-        return np.asarray(np.linalg.norm(self.index_to_patient_mm[:3, :3], axis=0))
+        return np.asarray(np.sqrt(np.square(self.index_to_patient_mm[:3, :3]).sum(axis=0)))
 
     @property
     def voxel_ml(self) -> float:
@@ -53,7 +55,7 @@ class Grid:
     @property
     def bounds_mm(self) -> NDArray[np.float64]:
         """The lowest and the highest (x, y, z) of any voxel center, as (2, 3)."""
-        corners = self.to_patient(list(product(*((0, n - 1) for n in self.shape))))
+        corners = self.to_patient(_CORNERS * np.subtract(self.shape, 1))
         return np.stack([corners.min(axis=0), corners.max(axis=0)])
 
     def axes_mm(self) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
@@ -79,9 +81,9 @@ class Grid:
 
     def box(self, low_mm: ArrayLike, high_mm: ArrayLike) -> Box:
         """Find the index ranges that hold a box in patient space, clipped to the grid."""
-        corners = self.to_index(list(product(*np.stack([np.asarray(low_mm), np.asarray(high_mm)]).T)))
-        start = np.clip(np.floor(corners.min(axis=0) + 1e-6), 0, self.shape).astype(int)
-        stop = np.clip(np.ceil(corners.max(axis=0) - 1e-6) + 1, 0, self.shape).astype(int)
+        corners = self.to_index(np.where(_CORNERS, high_mm, low_mm))
+        start = np.floor(corners.min(axis=0) + 1e-6).clip(0, self.shape).astype(int)
+        stop = (np.ceil(corners.max(axis=0) - 1e-6) + 1).clip(0, self.shape).astype(int)
         return slice(start[0], stop[0]), slice(start[1], stop[1]), slice(start[2], stop[2])
 
 

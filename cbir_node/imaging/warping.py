@@ -1,17 +1,22 @@
 """Deformable registration by local correlation, which needs neither equal intensities nor an even coil."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_node.imaging.cores import in_parallel
+from cbir_node.imaging.resampling import sample
 from cbir_node.imaging.smoothing import gaussian, smoothed
 from cbir_node.imaging.volume import Grid, Volume
 
 Image = NDArray[np.float32]
+
+_FLAT = np.float32(1e-3)
+"""The local variance below which an image is taken to show noise alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +47,16 @@ class Warp:
     def pull(self, moving: Volume) -> Volume:
         """Sample `moving` at the displaced voxels: linear for images, nearest for labels, 0 outside it."""
         to_moving = np.linalg.inv(moving.index_to_patient_mm) @ self.grid.index_to_patient_mm
-        source = np.ascontiguousarray(moving.values, dtype=np.float32)
-        values = _sample(source[None], to_moving, self.shift, moving.values.dtype.kind != "f", 0.5)[0]
+        nearest = moving.values.dtype.kind != "f"
+        (values,) = sample(
+            moving.values[None], to_moving, self.grid.shape, shift=self.shift, nearest=nearest, outside=0
+        )
         return Volume(values.astype(moving.values.dtype, copy=False), self.grid.index_to_patient_mm)
 
     def on(self, grid: Grid) -> "Warp":
         """Resample the displacement to a finer or coarser grid with the same axes."""
         to_own = np.linalg.inv(self.grid.index_to_patient_mm) @ grid.index_to_patient_mm
-        shift = _sample(self.shift, to_own, Warp.none(grid).shift, False, np.inf)
+        shift = sample(self.shift, to_own, grid.shape)
         return Warp(grid, np.divide(shift, to_own.diagonal()[:3, None, None, None], dtype=np.float32))
 
     def expansion(self) -> Image:
@@ -75,53 +82,53 @@ def deform(fixed: Volume, moving: Volume, levels: Sequence[Level]) -> Warp:
 
 def _descend(target: Image, source: Volume, warp: Warp, level: Level) -> Warp:
     spacing_mm = warp.grid.spacing_mm
-    window = level.window_mm / spacing_mm
-    target_mean = gaussian(target, window)
-    target_variance = gaussian(target * target, window) - target_mean**2 + _FLAT
+    window, fluid, elastic = (mm / spacing_mm for mm in (level.window_mm, level.fluid_mm, level.elastic_mm))
+    target_means = _smoothed_each((target, target * target), window)
     for iteration in range(level.iterations):
         pulled = warp.pull(source).values
-        mean = gaussian(pulled, window)
-        variance = gaussian(pulled * pulled, window) - mean**2 + _FLAT
-        covariance = np.maximum(gaussian(pulled * target, window) - mean * target_mean, 0)
-        residual = target - target_mean - covariance / variance * (pulled - mean)
-        force = residual * (covariance + _FLAT) / (variance * target_variance)
-        step = gaussian(np.stack(np.gradient(pulled)) * force, level.fluid_mm / spacing_mm)
+        means = _smoothed_each((pulled, pulled * pulled, pulled * target), window)
+        step = np.stack(_smoothed_each(_forces(target, *target_means, pulled, *means), fluid))
         length = np.sqrt((step[:, ::2, ::2, ::2] ** 2).sum(axis=0))
         voxels = 0.6 * (1 - 0.6 * iteration / level.iterations)
         step *= voxels / max(float(np.percentile(length, 99.9)), 1e-6)
         # Small steps that are composed, not added, keep the warp from folding.
         np.clip(step, -voxels, voxels, out=step)
-        shift = step + _sample(warp.shift, np.eye(4), step, False, np.inf)
-        warp = Warp(warp.grid, gaussian(shift, level.elastic_mm / spacing_mm))
+        step += sample(warp.shift, np.eye(4), warp.grid.shape, shift=step)
+        warp = Warp(warp.grid, np.stack(_smoothed_each(step, elastic)))
     return warp
 
 
-_FLAT = 1e-3
-"""The local variance below which an image is taken to show noise alone."""
+def _smoothed_each(images: Iterable[Image], sigma: NDArray[np.float64]) -> list[Image]:
+    return in_parallel(partial(gaussian, sigma=sigma), images)
 
 
-@numba.njit(cache=True, nogil=True)
-def _sample(source: Image, m: NDArray[Any], shift: Image, nearest: bool, reach: float) -> Image:
-    """Sample each channel of `source` at m @ (index + shift). Its edges go on for `reach` voxels, then 0."""
-    channels, slices, rows, columns = source.shape
-    result = np.zeros((channels, *shift.shape[1:]), np.float32)
-    for k, j, i in np.ndindex(shift.shape[1:]):
-        a, b, c = k + shift[0, k, j, i], j + shift[1, k, j, i], i + shift[2, k, j, i]
-        z = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]
-        y = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]
-        x = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
-        if not max(-z, -y, -x, z - slices + 1, y - rows + 1, x - columns + 1) < reach:
-            continue
-        z, y, x = min(max(z, 0), slices - 1), min(max(y, 0), rows - 1), min(max(x, 0), columns - 1)
-        if nearest:
-            z, y, x = np.rint(z), np.rint(y), np.rint(x)
-        z0, y0, x0 = int(z), int(y), int(x)
-        z1, y1, x1 = min(z0 + 1, slices - 1), min(y0 + 1, rows - 1), min(x0 + 1, columns - 1)
-        w, v, u = z - z0, y - y0, x - x0
-        for n in range(channels):
-            low = (1 - v) * ((1 - u) * source[n, z0, y0, x0] + u * source[n, z0, y0, x1])
-            low += v * ((1 - u) * source[n, z0, y1, x0] + u * source[n, z0, y1, x1])
-            high = (1 - v) * ((1 - u) * source[n, z1, y0, x0] + u * source[n, z1, y0, x1])
-            high += v * ((1 - u) * source[n, z1, y1, x0] + u * source[n, z1, y1, x1])
-            result[n, k, j, i] = (1 - w) * low + w * high
-    return result
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _forces(
+    target: Image,
+    target_mean: Image,
+    target_square: Image,
+    pulled: Image,
+    mean: Image,
+    square: Image,
+    product: Image,
+) -> Image:
+    """Compute the (3, z, y, x) push that raises the local correlation, from the images and local means."""
+    slices, rows, columns = target.shape
+    forces, force = np.empty((3, slices, rows, columns), np.float32), np.empty(columns, np.float32)
+    for z in range(slices):
+        for y in range(rows):
+            for x in range(columns):
+                own, other = mean[z, y, x], target_mean[z, y, x]
+                variance = square[z, y, x] - own * own + _FLAT
+                target_variance = target_square[z, y, x] - other * other + _FLAT
+                covariance = max(product[z, y, x] - own * other, np.float32(0))
+                residual = target[z, y, x] - other - covariance / variance * (pulled[z, y, x] - own)
+                force[x] = residual * (covariance + _FLAT) / (variance * target_variance)
+            z0, z1, y0, y1 = max(z - 1, 0), min(z + 1, slices - 1), max(y - 1, 0), min(y + 1, rows - 1)
+            for x in range(columns):
+                forces[0, z, y, x] = force[x] * (pulled[z1, y, x] - pulled[z0, y, x]) / np.float32(z1 - z0)
+                forces[1, z, y, x] = force[x] * (pulled[z, y1, x] - pulled[z, y0, x]) / np.float32(y1 - y0)
+            for x in range(columns):
+                x0, x1 = max(x - 1, 0), min(x + 1, columns - 1)
+                forces[2, z, y, x] = force[x] * (pulled[z, y, x1] - pulled[z, y, x0]) / np.float32(x1 - x0)
+    return forces

@@ -20,7 +20,7 @@ from testkit.metastases import FIVE, PLACES_MM, with_metastases
 @pytest.fixture(scope="module")
 def real(real_data):
     study = read_study(real_data("petct-thorax"))
-    return Thorax().analyze(study), study.once(choose_pet_ct, study)
+    return Thorax().analyze(study), study.once(choose_pet_ct)
 
 
 def test_the_real_study_gives_its_known_answers(real):

@@ -12,6 +12,7 @@ from scipy import ndimage
 from cbir_node.analyses.brain.regions import Region, cortex_numbers, numbers_of, read_regions
 from cbir_node.analyses.brain.tissue import Image, Levels, tissue_levels
 from cbir_node.errors import Refused
+from cbir_node.imaging.itk import resample_by_itk
 from cbir_node.imaging.masks import Mask, bounding_box, dilated, distance_mm, largest_piece
 from cbir_node.imaging.nifti import read_nifti
 from cbir_node.imaging.resampling import resample
@@ -113,7 +114,12 @@ def _read_labels(atlas: Path, regions: tuple[Region, ...], grid: Grid) -> Volume
     if not 4 <= len(regions) < CEREBELLUM:
         raise Refused(f"The atlas {atlas} lists {len(regions)} regions; it needs 4 to {CEREBELLUM - 1}.")
     stored = read_nifti(atlas)
-    ids = resample(stored.with_values(np.rint(stored.values).clip(0).astype(np.int32)), grid)
+    # Stored cases name their atlas by a digest of these labels, so ties must fall as they do in ITK.
+    low_mm, high_mm = grid.bounds_mm
+    margin_mm = stored.grid.spacing_mm.max()
+    if (near := stored.cropped(stored.grid.box(low_mm - margin_mm, high_mm + margin_mm))).values.size:
+        stored = near
+    ids = resample_by_itk(stored.with_values(np.rint(stored.values).clip(0).astype(np.int32)), grid)
     numbers = np.zeros(max(ids.values.max(), *(region.atlas_id for region in regions)) + 1, np.uint8)
     numbers[[region.atlas_id for region in regions]] = np.arange(1, len(regions) + 1)
     return ids.with_values(numbers[ids.values])

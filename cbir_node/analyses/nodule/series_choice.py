@@ -27,7 +27,7 @@ def choose(study: StudyImages) -> Chest | Declined:
     """Take a PET-CT's own CT, so that its findings can be merged. Else take the best CT that shows lungs."""
     cts = study.of("CT")
     ranked, reasons = rank_cts(cts, largest_step_mm=_LARGEST_STEP_MM, ideal_step_mm=_IDEAL_STEP_MM)
-    pair = study.once(choose_pet_ct, study) if study.of("PT") else None
+    pair = study.once(choose_pet_ct) if study.of("PT") else None
     if isinstance(pair, PetCt) and pair.ct in ranked:
         others = {ct.uid: pair.passed_over[ct.uid] for ct in cts if ct.uid in pair.passed_over}
         return Chest(pair.ct, pair.hu, pair.anatomy, others, pair)

@@ -40,7 +40,7 @@ class Thorax:
     feature_version = 1
 
     def analyze(self, study: StudyImages) -> Result | Declined:
-        chosen = study.once(choose_pet_ct, study)
+        chosen = study.once(choose_pet_ct)
         if isinstance(chosen, Declined):
             return chosen
         scene = compose(chosen.anatomy, chosen.uptake)
