@@ -3,8 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 # Many tests wait for a server or a browser, so three processes suit even two cores.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
-# Most of the installed files are never imported, so Python compiles each when it first needs it.
+# Most of the installed files are never imported, so Python compiles each when it first needs it, and must keep that.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+unexport PYTHONDONTWRITEBYTECODE
 
 # Tests run in parallel, so each gets one thread for numbers, as the node's own processes do.
 export OMP_NUM_THREADS := 1
