@@ -29,5 +29,5 @@ def observe(seen: Seen, ct: Volume, fitted: baselines.Fitted, detector: Model) -
     baseline = baselines.describe(seen.scene, reading.detection.regions, fitted)
     if not reading.findings:
         return Observation(seen.entry, seen.lesions, baseline, None, ())
-    pictures = tuple(image.rgb for image in key_images(reading, ct)[:1])
+    pictures = tuple(image.rgb for image in key_images(reading, lambda _: ct)[:1])
     return Observation(seen.entry, seen.lesions, baseline, reading.descriptors, pictures)

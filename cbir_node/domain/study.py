@@ -85,6 +85,14 @@ class Series:
     """The scanner's, as the headers spell them."""
     pet: PetFacts | None = None
     mr: MrFacts | None = None
+    load_span: Callable[[slice], Volume] | None = None
+    """Set where some slices can be decoded without the rest. `load_slices` is the way to use it."""
+
+    def load_slices(self, span: slice) -> Volume:
+        """Like `load`, for a run of the grid's first index."""
+        if self.load_span:
+            return self.load_span(span)
+        return self.load().cropped((span, slice(None), slice(None)))
 
 
 class Subject(Enum):

@@ -11,12 +11,16 @@ from cbir_node.imaging.volume import Grid, Volume
 
 def coarsened(volume: Volume, step_mm: float, *, outside: float) -> Volume:
     """Resample a volume to an axial grid of cubic voxels with the same center. Finer voxels are averaged."""
-    factors = np.clip(np.round(step_mm / volume.grid.spacing_mm - 0.1), 1, volume.values.shape).astype(int)
     low_mm, high_mm = volume.grid.bounds_mm
     half_mm = np.floor((high_mm - low_mm) / step_mm) * step_mm / 2
     center_mm = (low_mm + high_mm) / 2
     grid = Grid.covering(center_mm - half_mm, center_mm + half_mm, step_mm)
-    return resample(block_means(volume, factors), grid, outside=outside)
+    return resample(block_means(volume, averaging_factors(volume.grid, step_mm)), grid, outside=outside)
+
+
+def averaging_factors(grid: Grid, step_mm: float) -> NDArray[np.int64]:
+    """Count the voxels along each axis that together are about one step long."""
+    return np.asarray(np.clip(np.round(step_mm / grid.spacing_mm - 0.1), 1, grid.shape), np.int64)
 
 
 def block_means(volume: Volume, factors: ArrayLike) -> Volume:

@@ -1,5 +1,6 @@
 """Parallel slices at known positions, made into a volume without shearing or stretching it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,19 +71,29 @@ class Slices:
             positions_mm, Grid((count, rows, columns), matrix), is_regular, float(np.diff(heights_mm).max())
         )
 
-    def volume(self, values: NDArray[np.float32], *, outside: float, interpolate: bool) -> Volume:
-        """Put the slices' values, (n, rows, columns), on `grid`. Without interpolation no value changes."""
+    def volume(
+        self, read: Callable[[slice], NDArray[np.float32]], span: slice, *, outside: float, interpolate: bool
+    ) -> Volume:
+        """Make a run of the slices of `grid`. Without interpolation no value changes.
+
+        `read` gives the (n, rows, columns) values of a run of the slices as they were sent.
+        """
+        start, stop, _ = span.indices(self.grid.shape[0])
+        matrix = self.grid.index_to_patient_mm.copy()
+        matrix[:3, 3] += start * matrix[:3, 0]
         if self.is_regular:
-            return Volume(values, self.grid.index_to_patient_mm)
+            return Volume(read(slice(start, stop)), matrix)
         offsets = self.grid.to_index(self.positions_mm)
-        places = np.interp(np.arange(self.grid.shape[0]), offsets[:, 0], np.arange(len(values)))
-        result = np.zeros(self.grid.shape, np.float32)
+        places = np.interp(np.arange(start, stop), offsets[:, 0], np.arange(len(offsets)))
+        result = np.zeros((len(places), *self.grid.shape[1:]), np.float32)
+        first = int(places[0]) if len(places) else 0
+        values = read(slice(first, int(places.max(initial=0)) + 2))
         for plane, place in zip(result, places if interpolate else places.round(), strict=True):
             below = int(place)
             for source, weight in ((below, below + 1 - place), (below + 1, place - below)):
                 if weight > 1e-6:
                     plane += weight * ndimage.affine_transform(
-                        values[source],
+                        values[source - first],
                         np.eye(2),
                         -offsets[source, 1:],
                         plane.shape,
@@ -90,4 +101,4 @@ class Slices:
                         mode="grid-constant",
                         cval=outside,
                     )
-        return Volume(result, self.grid.index_to_patient_mm)
+        return Volume(result, matrix)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from cbir_node.analyses.chest.loading import LoadedCt
 from cbir_node.analyses.chest.lungs import find_lungs
 from cbir_node.analyses.chest.preference import best_first, why_passed_over
 from cbir_node.domain.study import Series
@@ -62,7 +63,7 @@ def _refusal(ct: Series, largest_step_mm: float) -> str | None:
 
 def _lacks_lungs(ct: Series) -> bool:
     try:
-        return not _is_projection(ct) and find_lungs(ct.load()) is None
+        return not _is_projection(ct) and find_lungs(LoadedCt.of(ct).whole) is None
     except NotEligible:
         return False
 

@@ -10,6 +10,7 @@ from cbir_node.analyses.chest.anatomy import ChestAnatomy, find_anatomy
 from cbir_node.analyses.chest.body import coarse_body
 from cbir_node.analyses.chest.coregistration import Coregistered, coregister
 from cbir_node.analyses.chest.ct_choice import rank_cts
+from cbir_node.analyses.chest.loading import LoadedCt
 from cbir_node.analyses.chest.preference import best_first, why_passed_over
 from cbir_node.analyses.chest.uptake import LEAST_LUNG_MM, Uptake, lay_pet
 from cbir_node.analyses.contract import Declined
@@ -31,7 +32,9 @@ _SHARPENED = re.compile(
 class PetCt:
     pet: Series
     ct: Series
+    loaded: LoadedCt
     hu: Volume
+    """At least the chest, at the CT's own resolution."""
     body: Volume
     """The `coarse_body`."""
     anatomy: ChestAnatomy
@@ -95,27 +98,30 @@ class _Chests:
 
     def __init__(self, reasons: dict[str, str]) -> None:
         self._reasons = reasons
-        self._last: dict[str, tuple[Volume, Volume, ChestAnatomy]] = {}
+        self._last: dict[str, tuple[LoadedCt, Volume, Volume, ChestAnatomy]] = {}
 
     def pair(self, pet: Series, ct: Series) -> PetCt | None:
         """Lay a PET on a CT. Return None if the CT is of no use, and raise `NotEligible` if the PET is."""
         if ct.uid in self._reasons:
             return None
         if ct.uid in self._last:
-            hu, body, anatomy = self._last[ct.uid]
+            loaded, hu, body, anatomy = self._last[ct.uid]
             placed = _place(pet, ct, body)
         else:
             self._last.clear()
             try:
-                hu = ct.load()
-                anatomy, (body, placed) = both(partial(_anatomy, hu), partial(_place_on_body, pet, ct, hu))
+                loaded = LoadedCt.of(ct)
+                anatomy, (body, placed) = both(
+                    partial(_anatomy, loaded.whole), partial(_place_on_body, pet, ct, loaded.whole)
+                )
+                hu = loaded.chest(anatomy.lungs)
             except NotEligible as error:
                 self._reasons[ct.uid] = str(error)
                 return None
-            self._last[ct.uid] = hu, body, anatomy
+            self._last[ct.uid] = loaded, hu, body, anatomy
         if isinstance(placed, NotEligible):
             raise placed
-        return PetCt(pet, ct, hu, body, anatomy, placed, lay_pet(anatomy, placed.pet))
+        return PetCt(pet, ct, loaded, hu, body, anatomy, placed, lay_pet(anatomy, placed.pet))
 
 
 def _place_on_body(pet: Series, ct: Series, hu: Volume) -> tuple[Volume, Coregistered | NotEligible]:

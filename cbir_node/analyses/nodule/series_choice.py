@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cbir_node.analyses.chest.anatomy import ChestAnatomy, find_anatomy
 from cbir_node.analyses.chest.ct_choice import rank_cts
+from cbir_node.analyses.chest.loading import LoadedCt
 from cbir_node.analyses.chest.pet_ct_choice import PetCt, choose_pet_ct
 from cbir_node.analyses.contract import Declined
 from cbir_node.domain.study import Series, StudyImages
@@ -33,12 +34,12 @@ def choose(study: StudyImages) -> Chest | Declined:
         return Chest(pair.ct, pair.hu, pair.anatomy, others, pair)
     for series in ranked:
         try:
-            ct = series.load()
+            ct = LoadedCt.of(series)
+            if anatomy := find_anatomy(ct.whole):
+                reasons.pop(series.uid, None)
+                return Chest(series, ct.chest(anatomy.lungs), anatomy, reasons)
         except NotEligible as error:
             reasons[series.uid] = str(error)
             continue
-        if anatomy := find_anatomy(ct):
-            reasons.pop(series.uid, None)
-            return Chest(series, ct, anatomy, reasons)
         reasons[series.uid] = "The CT shows no lungs."
     return Declined(reasons)

@@ -46,12 +46,16 @@ class Thorax:
         scene = compose(chosen.anatomy, chosen.uptake)
         is_dismissed = study.is_dismissed if study.dismissed else None
         reading = read(scene, chosen.hu, shipped_detector(), is_dismissed, chosen.body)
-        findings, masks, images = reading.findings, reading.outlines, key_images(reading, chosen.hu)
+        findings, masks, images = (
+            reading.findings,
+            reading.outlines,
+            key_images(reading, chosen.loaded.around),
+        )
         if share := _lean_share(chosen.pet.pet):
             findings = tuple(with_sul(finding, share) for finding in findings)
         cases = []
         if findings:
-            crops = working_set(scene, chosen.hu, masks)
+            crops = working_set(scene, chosen.loaded.around, masks)
             cases.append(Case(FDG, findings, reading.descriptors, None, images[:_KEPT_PICTURES], crops))
         to_pet = np.linalg.inv(chosen.placed.transform_mm).astype(np.float64)
         return Result(

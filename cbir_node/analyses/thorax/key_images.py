@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from cbir_node.analyses.chest.loading import CtAround
 from cbir_node.analyses.closeups import CT_WINDOWS
 from cbir_node.analyses.thorax.detection import TUMOR
 from cbir_node.analyses.thorax.reading import Reading
@@ -22,7 +23,7 @@ _TALLEST = 2.0
 """The projection's height over its width."""
 
 
-def key_images(reading: Reading, hu: Volume) -> tuple[KeyImage, ...]:
+def key_images(reading: Reading, hu: CtAround) -> tuple[KeyImage, ...]:
     """Draw the study's key images.
 
     The projection comes first. The main tumor is shown on the CT too, in both windows.
@@ -65,7 +66,7 @@ def _flattened(volume: Volume) -> Volume:
     return Volume(flat, Grid.axial(flat.shape, spacing_mm, (x, 0, z)).index_to_patient_mm)
 
 
-def _slice(reading: Reading, hu: Volume, index: int, window: str, *, fused: bool) -> KeyImage:
+def _slice(reading: Reading, hu: CtAround, index: int, window: str, *, fused: bool) -> KeyImage:
     scene, finding, outline = reading.scene, reading.findings[index], reading.outlines[index]
     bounds_mm = np.vstack([scene.anatomy.bounds_mm, outline.grid.bounds_mm])[:, :2]
     widest = outline.canonical()
@@ -74,7 +75,7 @@ def _slice(reading: Reading, hu: Volume, index: int, window: str, *, fused: bool
     )
     center_mm = (*(bounds_mm.min(axis=0) + bounds_mm.max(axis=0)) / 2, level[2])
     grid = pictures.view("axial", center_mm, float(np.ptp(bounds_mm, axis=0).max()) + 50)
-    rgb = pictures.gray(hu, grid, CT_WINDOWS[window])
+    rgb = pictures.gray(hu(grid.bounds_mm), grid, CT_WINDOWS[window])
     if fused:
         top = float(np.clip(finding.measurements["suv_max"], 3 * scene.blood_suv, 15))
         rgb = pictures.fused(rgb, scene.pet, grid, (0.8 * scene.blood_suv, top))

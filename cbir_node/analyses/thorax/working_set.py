@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cbir_node.analyses.chest.loading import CtAround
 from cbir_node.analyses.thorax.scene import Scene
 from cbir_node.imaging.coarsening import coarsened
 from cbir_node.imaging.resampling import AIR_HU, resample
@@ -14,12 +15,13 @@ _CROP_MARGIN_MM = 30.0
 _CROP_VOXELS = 48**3
 
 
-def working_set(scene: Scene, ct: Volume, outlines: Sequence[Volume]) -> dict[str, Volume]:
+def working_set(scene: Scene, ct_around: CtAround, outlines: Sequence[Volume]) -> dict[str, Volume]:
     """Crop, for the first findings, the mask, the PET's own voxels and the CT, as far as the rings reach."""
     volumes = {}
     for index, outline in enumerate(outlines[:_MOST_CROPS]):
         low_mm, high_mm = outline.grid.bounds_mm + np.array([[-_CROP_MARGIN_MM], [_CROP_MARGIN_MM]])
         step_mm = max(2.0, float(np.prod(high_mm - low_mm) / _CROP_VOXELS) ** (1 / 3))
+        ct = ct_around(np.array([low_mm, high_mm]))
         hu = coarsened(ct.cropped(ct.grid.box(low_mm, high_mm)), step_mm, outside=AIR_HU)
         suv = scene.pet.cropped(scene.pet.grid.box(low_mm, high_mm))
         if suv.values.size > _CROP_VOXELS:

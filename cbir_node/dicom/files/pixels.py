@@ -1,8 +1,7 @@
 """Stored pixel values, from every transfer syntax that the node reads."""
 
 import math
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import imagecodecs
@@ -12,8 +11,10 @@ from pydicom import uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels.utils import get_j2k_parameters
 
+from cbir_node.dicom.files.encodings import Inflated
 from cbir_node.dicom.files.instances import JPEG_XL, JPEG_XL_LOSSLESS, RAW_SYNTAXES, Instance
 from cbir_node.errors import NotEligible
+from cbir_node.extents import Extent
 
 _Decoder = Callable[[bytes, np.dtype[Any]], NDArray[Any]]
 
@@ -75,22 +76,40 @@ def stored_shape(instance: Instance) -> tuple[int, int, int]:
 
 def stored_values(instance: Instance) -> NDArray[np.integer[Any]]:
     """Decode the pixels as (frames, rows, columns), before any rescaling."""
-    shape = stored_shape(instance)
-    assert instance.pixels is not None
-    tags = instance.tags
+    return np.stack([plane for _, plane in stored_frames(instance, range(stored_shape(instance)[0]))])
+
+
+def stored_frames(instance: Instance, wanted: Collection[int]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Decode some of an instance's frames, one at a time. Each comes with its index, the lowest first."""
+    count, *shape = stored_shape(instance)
+    tags, pixels, syntax = instance.tags, instance.pixels, instance.syntax
+    assert pixels is not None
     allocated = int(tags.number("BitsAllocated") or 0)
     dtype = np.dtype(f"<{'i' if tags.number('PixelRepresentation') else 'u'}{allocated // 8}")
     bits = int(tags.number("BitsStored") or allocated)
-    content = instance.pixels.read()
-    if instance.syntax in _NATIVE_SYNTAXES:
-        as_sent = dtype.newbyteorder(">" if instance.syntax == uid.ExplicitVRBigEndian else "<")
-        values = np.frombuffer(content, as_sent, math.prod(shape)).reshape(shape)
-        return _from_low_bits(values.astype(dtype, copy=False), bits)
+    if syntax in _NATIVE_SYNTAXES:
+        as_sent = dtype.newbyteorder(">" if syntax == uid.ExplicitVRBigEndian else "<")
+        for index, content in _native_frames(pixels, sorted(wanted), math.prod(shape) * dtype.itemsize):
+            values = np.frombuffer(content, as_sent).reshape(shape)
+            yield index, _from_low_bits(values.astype(dtype, copy=False), bits)
+        return
     try:
-        frames = islice(generate_frames(content, number_of_frames=shape[0]), shape[0])
-        return np.stack([_decode(frame, instance.syntax, dtype, bits) for frame in frames]).reshape(shape)
+        frames = generate_frames(pixels.read(), number_of_frames=count)
+        for index in range(max(wanted) + 1):
+            frame = next(frames)
+            if index in wanted:
+                yield index, _decode(frame, syntax, dtype, bits).reshape(shape)
+    except MemoryError:
+        raise
     except Exception as error:  # each codec has its own type, and pydicom adds more
-        raise NotEligible(f"The {instance.syntax.name} data of image {instance.uid} are damaged.") from error
+        raise NotEligible(f"The {syntax.name} data of image {instance.uid} are damaged.") from error
+
+
+def _native_frames(pixels: Extent | Inflated, indices: list[int], size: int) -> Iterator[tuple[int, bytes]]:
+    if isinstance(pixels, Extent):
+        return ((index, Extent(pixels.path, pixels.offset + index * size, size).read()) for index in indices)
+    whole = pixels.read()
+    return ((index, whole[index * size : (index + 1) * size]) for index in indices)
 
 
 def _decode(frame: bytes, syntax: uid.UID, dtype: np.dtype[Any], bits: int) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,26 +11,30 @@ import xxhash
 from numpy.typing import NDArray
 
 from cbir_node.dicom.files.instances import Instance
-from cbir_node.dicom.files.pixels import stored_values
+from cbir_node.dicom.files.pixels import stored_frames
 from cbir_node.dicom.volumes.frames import Frame
 from cbir_node.dicom.volumes.pet.suv import suv_inputs, value_mapping
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.cores import in_parallel
 
 _PHILIPS_MR_SCALE = 0x2005100E
-_PLANE_DIGESTS: WeakKeyDictionary[Instance, list[bytes]] = WeakKeyDictionary()
-"""Noted whenever an instance is decoded, so that `pixel_digest` need not decode it again."""
+_PLANE_DIGESTS: WeakKeyDictionary[Instance, dict[int, bytes]] = WeakKeyDictionary()
+"""Noted whenever a frame is decoded, so that `pixel_digest` need not decode it again."""
 
 
-def stored_planes(frames: Sequence[Frame]) -> Iterator[tuple[int, NDArray[np.integer[Any]]]]:
-    """Yield each frame's place in `frames`, with its stored values. An instance is decoded once."""
-    places: dict[Instance, list[int]] = defaultdict(list)
+def decode_each(frames: Sequence[Frame], use: Callable[[int, NDArray[np.integer[Any]]], object]) -> None:
+    """Call `use` with each frame's place in `frames` and its stored values, on any core and in any order."""
+    places: dict[Instance, dict[int, int]] = defaultdict(dict)
     for place, frame in enumerate(frames):
-        places[frame.instance].append(place)
-    for instance, own_places in places.items():
-        stored = stored_values(instance)
-        _PLANE_DIGESTS[instance] = [xxhash.xxh3_128_digest(np.ascontiguousarray(one).data) for one in stored]
-        for place in own_places:
-            yield place, stored[frames[place].index]
+        places[frame.instance][frame.index] = place
+
+    def decode(instance: Instance) -> None:
+        digests = _PLANE_DIGESTS.setdefault(instance, {})
+        for index, stored in stored_frames(instance, places[instance]):
+            digests[index] = xxhash.xxh3_128_digest(np.ascontiguousarray(stored).data)
+            use(places[instance][index], stored)
+
+    in_parallel(decode, places)
 
 
 def rescale(frame: Frame) -> tuple[float, float]:
@@ -57,17 +61,19 @@ def rescale(frame: Frame) -> tuple[float, float]:
 def fingerprints(frames: Sequence[Frame]) -> list[bytes]:
     """Compute one digest for each frame. Two are equal where the frames would load to the same values."""
     digests = [b""] * len(frames)
-    for place, stored in stored_planes(frames):
-        frame = frames[place]
-        digest = hashlib.sha256(repr((rescale(frame), suv_inputs(frame.tags))).encode())
+
+    def note(place: int, stored: NDArray[np.integer[Any]]) -> None:
+        digest = hashlib.sha256(repr((rescale(frames[place]), suv_inputs(frames[place].tags))).encode())
         digest.update(np.ascontiguousarray(stored).data)
         digests[place] = digest.digest()
+
+    decode_each(frames, note)
     return digests
 
 
 def pixel_digest(frames: Sequence[Frame]) -> str:
     """Hash the stored values alone, so that a copy under another patient, order or syntax hashes alike."""
-    for _ in stored_planes([frame for frame in frames if frame.instance not in _PLANE_DIGESTS]):
-        pass
+    unread = [frame for frame in frames if frame.index not in _PLANE_DIGESTS.get(frame.instance, ())]
+    decode_each(unread, lambda *_: None)
     planes = sorted(_PLANE_DIGESTS[frame.instance][frame.index] for frame in frames)
     return xxhash.xxh3_128_hexdigest(b"".join(planes))

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbir_node.dicom.files.tags import Tags
-from cbir_node.dicom.volumes.content import rescale, stored_planes
+from cbir_node.dicom.volumes.content import decode_each, rescale
 from cbir_node.dicom.volumes.pet import body
 from cbir_node.dicom.volumes.pet.decay import uptake_minutes
 from cbir_node.dicom.volumes.pet.suv import require_attenuation_correction, suv_factors
@@ -51,6 +52,7 @@ def series_of(stack: Stack) -> Series:
         largest_step_mm=stack.slices.largest_step_mm,
         load=load,
         load_relative=load_relative,
+        load_span=None if pet else partial(_load, stack, None),
         description=tags.text("SeriesDescription"),
         body_part=body_part_of(tags),
         image_type=tags.texts("ImageType"),
@@ -145,12 +147,20 @@ def _load_suv(stack: Stack, factors: Sequence[float]) -> Volume:
     return volume
 
 
-def _load(stack: Stack, factors: Sequence[float] | None = None) -> Volume:
-    values = np.empty((len(stack.frames), *stack.frames[0].shape), np.float32)
-    for place, stored in stored_planes(stack.frames):
-        frame, plane = stack.frames[place], values[place]
+def _load(stack: Stack, factors: Sequence[float] | None = None, span: slice = slice(None)) -> Volume:
+    outside = _LOWEST_HU if stack.modality == "CT" else 0.0
+    read = partial(_values, stack, factors or [1.0] * len(stack.frames))
+    return stack.slices.volume(read, span, outside=outside, interpolate=stack.modality != "PT")
+
+
+def _values(stack: Stack, factors: Sequence[float], span: slice) -> NDArray[np.float32]:
+    """Decode and rescale a run of a stack's frames."""
+    frames, factors = stack.frames[span], factors[span]
+    values = np.empty((len(frames), *stack.frames[0].shape), np.float32)
+
+    def put(place: int, stored: NDArray[np.integer[Any]]) -> None:
+        frame, plane, factor = frames[place], values[place], factors[place]
         slope, intercept = rescale(frame)
-        factor = factors[place] if factors else 1.0
         np.multiply(stored, np.float32(slope * factor), out=plane, casting="unsafe")
         if intercept:
             plane += np.float32(intercept * factor)
@@ -159,15 +169,16 @@ def _load(stack: Stack, factors: Sequence[float] | None = None) -> Volume:
             if padding is not None and padding * slope + intercept > _HIGHEST_HU:
                 plane[stored == padding] = _LOWEST_HU
             np.maximum(plane, _LOWEST_HU, out=plane)
+
+    decode_each(frames, put)
     if stack.modality == "CT":
         _require_one_breath(values)
-    outside = _LOWEST_HU if stack.modality == "CT" else 0.0
-    return stack.slices.volume(values, outside=outside, interpolate=stack.modality != "PT")
+    return values
 
 
 def _require_one_breath(hu: NDArray[np.float32]) -> None:
     """Refuse interleaved acquisitions that no header tells apart. In one scan, neighbors are most alike."""
-    sample = hu[:, ::8, ::8]
+    sample = hu[:, ::8, ::8].copy()
     if len(sample) >= _FEWEST_SLICES_TO_COMPARE:
         next_one, next_but_one = (np.abs(sample[apart:] - sample[:-apart]).mean() for apart in (1, 2))
         if next_one > 1.2 * next_but_one:

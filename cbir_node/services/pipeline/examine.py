@@ -18,6 +18,7 @@ from cbir_node.domain.reasons import Code, Reason, because
 from cbir_node.domain.result import Result
 from cbir_node.domain.study import Mark, StudyImages
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.volume import transform_points
 from cbir_node.retrieval.model import Model
 from cbir_node.services.pipeline.merging import Merged, merge
@@ -123,15 +124,21 @@ def examine(
     images = replace(
         inventory.images, load_marks=lambda: marks, age_years=study.age_years, sex=study.sex.upper()
     )
+
+    def answer_of(name: str, earlier: Iterable[Result] = ()) -> Result | Declined | None:
+        own = _left_for(name, images, earlier)
+        return own and _answer(analyses[name], replace(own, dismissed=corrections.dismissed_in(name)))
+
+    independent = [name for place, name in enumerate(analyses) if not place or _ignores_others(name)]
+    answers = dict(zip(independent, in_parallel(answer_of, independent), strict=True))
     results: dict[str, Result] = {}
     declined: dict[str, Declined] = {}
     for name, analysis in analyses.items():
-        if own := _left_for(name, images, results.values()):
-            answer = _answer(analysis, replace(own, dismissed=corrections.dismissed_in(name)))
-            if isinstance(answer, Declined):
-                declined[name] = answer
-            else:
-                results[name] = attributed(name, appraised(analysis, answer, model_of), inventory)
+        answer = answers[name] if name in answers else answer_of(name, results.values())
+        if isinstance(answer, Declined):
+            declined[name] = answer
+        elif answer:
+            results[name] = attributed(name, appraised(analysis, answer, model_of), inventory)
     return Examination(inventory, merge(results, analyses), declined, len(corrections.dismissals))
 
 
@@ -148,6 +155,11 @@ def attributed(name: str, result: Result, inventory: Inventory) -> Result:
             for index, finding in enumerate(result.findings)
         ]
     )
+
+
+def _ignores_others(name: str) -> bool:
+    """Tell whether an analysis gets the same series and marks whatever the earlier ones have used."""
+    return DECLARATIONS[name].shares_series and not DECLARATIONS[name].drawn_on
 
 
 def _left_for(name: str, images: StudyImages, earlier: Iterable[Result]) -> StudyImages | None:
