@@ -10,6 +10,7 @@ from celery import signals
 
 from cbir_node.analyses import registry  # noqa: F401 - before the fork, so that the workers share it
 from cbir_node.errors import Unavailable
+from cbir_node.imaging.memory import keep_freed_memory
 from cbir_node.logs import configure_logging
 from cbir_node.services.node import Node
 from cbir_node.services.reader import lookup
@@ -18,6 +19,7 @@ from cbir_node.settings import load_settings
 
 log = logging.getLogger("cbir_node.worker")
 
+keep_freed_memory()
 settings = load_settings()
 app = broker.celery_app(settings)
 signals.setup_logging.connect(
@@ -80,6 +82,7 @@ def _ring_for_more() -> None:
 
 signals.worker_process_init.connect(_limit_memory)
 signals.worker_process_init.connect(_warm_up)
+signals.worker_process_shutdown.connect(lambda **_: work.drop_early_results(node()), weak=False)
 app.task(do_work, name=broker.WORK_TASK)
 app.task(tick, name=broker.TICK_TASK)
 gc.freeze()  # or each collection in a worker would look through all that is imported, and unshare its memory

@@ -31,7 +31,9 @@ class Footprint:
         voxels_mm = mask.grid.to_patient(np.argwhere(mask.values))
         volume_ml = len(voxels_mm) * mask.grid.voxel_ml
         cells = np.floor(voxels_mm / _cell_mm(volume_ml, _MOST_POINTS))
-        _, cell_of, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+        places = (cells - cells.min(axis=0)).astype(np.intp).T
+        numbers = np.ravel_multi_index(tuple(places), places.max(axis=1) + 1)
+        _, cell_of, counts = np.unique(numbers, return_inverse=True, return_counts=True)
         sums_mm = np.stack([np.bincount(cell_of.ravel(), axis) for axis in voxels_mm.T], axis=1)
         x, y, z = voxels_mm.mean(axis=0).tolist()
         return cls((x, y, z), volume_ml, (sums_mm / counts[:, None]).astype(np.float32))

@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 First = TypeVar("First")
 Second = TypeVar("Second")
 
+_MOST_CORES = 8
+"""For one study. More would mostly wait for the interpreter, and each needs memory."""
 _SLAB_VOXELS = 150_000
 """About a millisecond of work, which is several times the cost of starting a thread."""
 
@@ -50,8 +52,9 @@ _spare = _SpareCores()
 
 
 def available_cores() -> int:
-    """Count the cores on which this process may run."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores on which this process may run, as far as one study can use them."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, _MOST_CORES)
 
 
 @contextmanager

@@ -146,5 +146,5 @@ def _place(index: float, size: int, reach: float, nearest: bool) -> tuple[float,
 
 
 @numba.njit(cache=True, nogil=True)
-def _between(low: float, high: float, share: float) -> float:
+def _between(low: np.float32, high: np.float32, share: np.float32) -> np.float32:
     return low + (high - low) * share

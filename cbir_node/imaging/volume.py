@@ -53,9 +53,14 @@ class Grid:
         return abs(float(np.linalg.det(self.index_to_patient_mm[:3, :3]))) / 1000
 
     @property
+    def corners_mm(self) -> NDArray[np.float64]:
+        """The centers of the eight corner voxels, as (8, 3)."""
+        return self.to_patient(_CORNERS * np.subtract(self.shape, 1))
+
+    @property
     def bounds_mm(self) -> NDArray[np.float64]:
         """The lowest and the highest (x, y, z) of any voxel center, as (2, 3)."""
-        corners = self.to_patient(_CORNERS * np.subtract(self.shape, 1))
+        corners = self.corners_mm
         return np.stack([corners.min(axis=0), corners.max(axis=0)])
 
     def axes_mm(self) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:

@@ -83,11 +83,12 @@ def deform(fixed: Volume, moving: Volume, levels: Sequence[Level]) -> Warp:
 def _descend(target: Image, source: Volume, warp: Warp, level: Level) -> Warp:
     spacing_mm = warp.grid.spacing_mm
     window, fluid, elastic = (mm / spacing_mm for mm in (level.window_mm, level.fluid_mm, level.elastic_mm))
-    target_means = _smoothed_each((target, target * target), window)
+    target_mean, target_square = _smoothed_each((target, target * target), window)
     for iteration in range(level.iterations):
         pulled = warp.pull(source).values
-        means = _smoothed_each((pulled, pulled * pulled, pulled * target), window)
-        step = np.stack(_smoothed_each(_forces(target, *target_means, pulled, *means), fluid))
+        mean, square, product = _smoothed_each((pulled, pulled * pulled, pulled * target), window)
+        forces = _forces(target, target_mean, target_square, pulled, mean, square, product)
+        step = np.stack(_smoothed_each(forces, fluid))
         length = np.sqrt((step[:, ::2, ::2, ::2] ** 2).sum(axis=0))
         voxels = 0.6 * (1 - 0.6 * iteration / level.iterations)
         step *= voxels / max(float(np.percentile(length, 99.9)), 1e-6)

@@ -60,6 +60,7 @@ class Archive(Section):
     end: time = time(6)
     time_zone: ZoneInfo | None = None
     since: date = date(1900, 1, 1)
+    confirms_studies: bool = True
     look_back_days: int = Field(default=3, ge=0, le=366)
     parallel: int = Field(default=2, ge=1, le=32)
     queries_per_second: float = Field(default=50, gt=0)

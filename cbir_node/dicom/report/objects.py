@@ -1,6 +1,7 @@
 """The two DICOM objects of a report, filed under the source study and checked before they may leave."""
 
 import io
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import highdicom as hd
 from pydicom import Dataset, dcmread, uid
+from pydicom.tag import Tag
 
 from cbir_node import __version__
 from cbir_node.dicom.files.headers import Header
@@ -149,7 +151,7 @@ def _finished(
         keep_spelling(dataset, namesake.tags)
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         file = encoded(dataset)
-        _require_own(dcmread(io.BytesIO(file)), identity, evidence, known)
+        _require_own(own_header(file), identity, evidence, known)
         objects.append(
             ReportObject(dataset.Modality, dataset.SOPInstanceUID, dataset.SeriesInstanceUID, file)
         )
@@ -190,16 +192,22 @@ def _subject(identity: StudyIdentity, source: Tags, title: str, now: datetime) -
 
 
 def _require_own(
-    made: Dataset, identity: StudyIdentity, evidence: Sequence[Instance], known: set[str]
+    made: Header, identity: StudyIdentity, evidence: Sequence[Instance], known: set[str]
 ) -> None:
     """Check the very bytes that will be sent: one patient, one study, and no reference to anything else."""
     study_uid = evidence[0].study_uid
     is_own = Tags((made,)).text("PatientID") == identity.patient.id
     is_own &= all(instance.study_uid == study_uid for instance in evidence)
-    for element in made.iterall():
-        if element.keyword == "StudyInstanceUID":
-            is_own &= element.value == study_uid
-        elif element.keyword == "ReferencedSOPInstanceUID":
-            is_own &= element.value in known
+    is_own &= _uids_within(made, "StudyInstanceUID") == {study_uid}
+    is_own &= _uids_within(made, "ReferencedSOPInstanceUID") <= known
     if not is_own:
         raise Refused(_WITHHELD)
+
+
+def _uids_within(header: Header, keyword: str) -> set[str]:
+    """Find this UID element's values at any depth, by its heading in explicit little endian."""
+    tag = Tag(keyword)
+    _, *rests = header.content.split(struct.pack("<HH2s", tag.group, tag.element, b"UI"))
+    return {
+        rest[2 : 2 + int.from_bytes(rest[:2], "little")].decode("latin-1").rstrip("\0 ") for rest in rests
+    }

@@ -1,8 +1,11 @@
 """The Comprehensive SR, after TID 1500."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
@@ -13,6 +16,7 @@ from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.dicom.report import content as words
 from cbir_node.dicom.report.content import ReportContent
 from cbir_node.dicom.report.contours import contours
+from cbir_node.dicom.volumes.frames import Frame
 from cbir_node.dicom.volumes.stacks import Stack
 from cbir_node.domain.quantities import Quantity
 
@@ -65,12 +69,11 @@ def structured_report(
                 for procedure in [_PROCEDURES[m] for m in modalities]
                 or [Code("363679005", "SCT", "Imaging procedure")]
             ),
-            *_measurements(content, stacks, evidence[0].study_uid),
-            _evaluations(content),
         ]
     )
+    # highdicom copies and searches all that it is given, which takes long, so the bulk is added afterward.
     report = hd.sr.ComprehensiveSR(
-        evidence=[_reference(instance) for instance in evidence],
+        evidence=[_reference(evidence[0])],
         content=root,
         series_instance_uid=hd.UID(),
         series_number=9000,
@@ -78,6 +81,8 @@ def structured_report(
         instance_number=content.revision,
         is_complete=True,
     )
+    _insert(report, None, [*_measurements(content, stacks, evidence[0].study_uid), _evaluations(content)])
+    report.CurrentRequestedProcedureEvidenceSequence = [_evidence(evidence)]
     report.CodingSchemeIdentificationSequence = [
         dataset_of(
             CodingSchemeDesignator=PRIVATE_SCHEME,
@@ -97,6 +102,25 @@ def _reference(instance: Instance) -> Dataset:
         SOPClassUID=instance.sop_class,
         **dict.fromkeys((*unknown, "StudyDate", "StudyTime")),
     )
+
+
+def _evidence(instances: Sequence[Instance]) -> Dataset:
+    images = defaultdict(list)
+    for one in instances:
+        images[one.series_uid].append(_image(one))
+    series = [dataset_of(SeriesInstanceUID=uid, ReferencedSOPSequence=own) for uid, own in images.items()]
+    return dataset_of(StudyInstanceUID=instances[0].study_uid, ReferencedSeriesSequence=series)
+
+
+def _image(instance: Instance) -> Dataset:
+    return dataset_of(ReferencedSOPClassUID=instance.sop_class, ReferencedSOPInstanceUID=instance.uid)
+
+
+def _insert(container: Dataset, after: int | None, items: Sequence[Dataset]) -> None:
+    """Add content items without highdicom's checks: after the one at this index, or at the end."""
+    own = list(container.ContentSequence)
+    place = len(own) if after is None else after + 1
+    container.add_new("ContentSequence", "SQ", [*own[:place], *items, *own[place:]])
 
 
 def _observer() -> hd.sr.ObservationContext:
@@ -127,29 +151,23 @@ def _measurements(
 
 def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack], study_uid: str) -> Group:
     finding, outline = content.findings[index], content.outlines.get(index)
+    drawn = list(contours(outline.on_series, stacks[outline.series_uid])) if outline else []
     # A finding keeps its tracking UID from one revision to the next.
     lasting = generate_uid(entropy_srcs=[study_uid, str(finding.id)])
     tracking = hd.sr.TrackingIdentifier(uid=lasting, identifier=content.finding_heading(index))
     measurements = [
         _measurement(key, content.quantities[key], value) for key, value in finding.measurements.items()
     ]
-    regions = [
-        hd.sr.ImageRegion(
-            hd.sr.GraphicTypeValues.POLYLINE,
-            line,
-            hd.sr.SourceImageForRegion(
-                frame.instance.sop_class,
-                frame.instance.uid,
-                [frame.index + 1] if len(frame.tags.layers) > 1 else None,
-            ),
-        )
-        for frame, line in (contours(outline.on_series, stacks[outline.series_uid]) if outline else ())
-    ]
     group: Group
-    if regions:
+    if drawn:
+        frame, line = drawn[0]
+        image = hd.sr.SourceImageForRegion(
+            frame.instance.sop_class, frame.instance.uid, _frame_numbers(frame)
+        )
+        region = hd.sr.ImageRegion(hd.sr.GraphicTypeValues.POLYLINE, line, image)
         group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
             tracking,
-            regions,
+            [region],
             finding_type=Code(*content.kinds.get(finding.kind, _LESION)),
             measurements=measurements,
         )
@@ -166,7 +184,26 @@ def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack], stud
     group[0].ContentSequence.extend(
         [_text(_private(name, name), text) for name, text in texts.items() if text]
     )
+    if drawn:
+        place = [item.ValueType for item in group[0].ContentSequence].index("SCOORD")
+        _insert(group[0], place, [_region_like(region, *contour) for contour in drawn[1:]])
     return group
+
+
+def _region_like(first: Dataset, frame: Frame, line: NDArray[np.float64]) -> Dataset:
+    """Make a further image region, which shares the first one's codes. A mass has a hundred."""
+    image = _image(frame.instance)
+    if numbers := _frame_numbers(frame):
+        image.ReferencedFrameNumber = numbers
+    source, region = Dataset(dict(first.ContentSequence[0].items())), Dataset(dict(first.items()))
+    source.add_new("ReferencedSOPSequence", "SQ", [image])
+    region.add_new("ContentSequence", "SQ", [source])
+    region.add_new("GraphicData", "FL", line.ravel().tolist())
+    return region
+
+
+def _frame_numbers(frame: Frame) -> list[int] | None:
+    return [frame.index + 1] if len(frame.tags.layers) > 1 else None
 
 
 def _measurement(key: str, quantity: Quantity, value: float) -> hd.sr.Measurement:

@@ -12,6 +12,7 @@ from cbir_node.domain.corrections import Corrections
 from cbir_node.domain.reasons import Code, because
 from cbir_node.domain.states import Event
 from cbir_node.errors import Refused, Unavailable
+from cbir_node.imaging.cores import available_cores, using_cores
 from cbir_node.logs import where
 from cbir_node.retrieval.model import Model
 from cbir_node.services.intake.cataloging import new_study
@@ -54,7 +55,8 @@ def analyze_files(
     for event in (Event.QUEUED, Event.WORKER_BEGAN):
         change_state(study, event, time.time())
     try:
-        describe(study, examine(study, loaded.instances, analyses, Corrections(), model_of))
+        with using_cores(available_cores()):
+            describe(study, examine(study, loaded.instances, analyses, Corrections(), model_of))
     except Refused:
         raise
     except Exception as error:  # noqa: BLE001 - one bad study must not stop the rest

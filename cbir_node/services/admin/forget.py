@@ -14,14 +14,14 @@ from cbir_node.services.access import audit
 from cbir_node.services.hashes import patient_hash
 from cbir_node.services.history.removal import forget_history
 from cbir_node.services.intake import cataloging, do_not_fetch
-from cbir_node.services.intake.queue import ANALYZE
+from cbir_node.services.intake.queue import cancel_analysis
 from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.node import Node
 from cbir_node.services.pipeline.erasure import erase
 from cbir_node.services.search.study_keys import Ambiguous, find_studies
 from cbir_node.services.states import change_state
 from cbir_node.store.database import Session
-from cbir_node.store.queries import archive_studies, erasure, jobs, outbox, studies
+from cbir_node.store.queries import archive_studies, erasure, outbox, studies
 from cbir_node.store.tables.studies import StudyRow
 
 log = logging.getLogger(__name__)
@@ -157,5 +157,5 @@ def _drop_as_former(node: Node, session: Session, patient: Patient) -> None:
 def _drop_dicom(node: Node, session: Session, study: StudyRow) -> None:
     drop_dicom(node, session, study)
     if study.state in UNFINISHED:
-        jobs.cancel(session, ANALYZE, study.id)
+        cancel_analysis(session, study.id)
         change_state(study, Event.GAVE_UP, node.now(), because(Code.HELD_FORGOTTEN_IMAGES))

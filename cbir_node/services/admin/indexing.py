@@ -11,6 +11,8 @@ from cbir_node.dicom.files.instances import file_bytes
 from cbir_node.domain.states import UNFINISHED, State
 from cbir_node.errors import Refused
 from cbir_node.extents import Extent
+from cbir_node.imaging.cores import available_cores, using_cores
+from cbir_node.imaging.memory import keep_freed_memory
 from cbir_node.services.intake import cataloging
 from cbir_node.services.intake.queue import ANALYZE, queue_analysis, reclaim_silent
 from cbir_node.services.intake.retention import purge_expired
@@ -30,8 +32,10 @@ def index_studies(node: Node, files_by_study: Sequence[Sequence[Path]]) -> Itera
     """Index studies, in parallel where possible, and yield each study's record as it finishes."""
     retain = len(files_by_study) <= MOST_RETAINED
     processes = min(node.settings.queue.workers, len(files_by_study))
+    keep_freed_memory()
     if processes <= 1:
-        yield from (index_study(node, paths, retain=retain) for paths in files_by_study)
+        with using_cores(available_cores() if len(files_by_study) == 1 else 1):
+            yield from (index_study(node, paths, retain=retain) for paths in files_by_study)
         return
     _ = node.analyses  # imported once, for all the processes
     node.database.close()

@@ -16,12 +16,12 @@ from cbir_node.services.intake.conflicts import adopt_set_aside
 from cbir_node.services.intake.do_not_fetch import is_forgotten
 from cbir_node.services.intake.history_entries import keep_document
 from cbir_node.services.intake.own_moves import true_source
-from cbir_node.services.intake.queue import ANALYZE, hurry, queue_analysis
+from cbir_node.services.intake.queue import cancel_analysis, hurry, queue_analysis
 from cbir_node.services.node import Node
 from cbir_node.services.states import change_state
 from cbir_node.store.database import Session
 from cbir_node.store.files.spool import Reading, Source
-from cbir_node.store.queries import archive_studies, jobs, studies
+from cbir_node.store.queries import archive_studies, studies
 from cbir_node.store.tables.jobs import Priority
 from cbir_node.store.tables.studies import SpoolFileRow, StudyRow
 
@@ -143,7 +143,7 @@ def _enter(
     if is_newly_sent:
         study.source, study.was_proven_complete = Source.SENT, False
     if is_changed or is_newly_sent or (has_images and study.state == State.FAILED):
-        jobs.cancel(session, ANALYZE, study.id)  # whatever it finds would be stale
+        cancel_analysis(session, study.id)  # whatever it finds would be stale
         change_state(study, Event.IMAGES_CAME, node.now())
     if study.state == State.RECEIVING and (source == study.source == Source.SENT or is_awaited):
         set_wait(node, session, study, is_final=reading.is_final)

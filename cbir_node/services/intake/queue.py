@@ -15,13 +15,26 @@ from cbir_node.store.tables.studies import StudyRow
 log = logging.getLogger(__name__)
 
 ANALYZE = "analyze"
+EARLY = "analyze early"
+"""A job that examines a study during its quiet time. It becomes the study's analysis when that is over."""
 MOST_ATTEMPTS = 3
 _RETRY_S = 2
 
 
 def queue_analysis(session: Session, study: StudyRow, priority: int, now: float) -> None:
-    jobs.enqueue(session, ANALYZE, study.id, study.urgency or priority, now)
     change_state(study, Event.QUEUED, now)
+    if (early := jobs.find(session, EARLY, study.id)) and early.holder:
+        early.kind, early.priority = ANALYZE, study.urgency or priority
+        change_state(study, Event.WORKER_BEGAN, now)
+        return
+    if early:
+        session.delete(early)
+    jobs.enqueue(session, ANALYZE, study.id, study.urgency or priority, now)
+
+
+def cancel_analysis(session: Session, study_id: int) -> None:
+    for kind in (ANALYZE, EARLY):
+        jobs.cancel(session, kind, study_id)
 
 
 def analyze_again(session: Session, study: StudyRow, now: float) -> None:
@@ -45,6 +58,9 @@ def hurry_for_reader(node: Node, study: StudyRow) -> None:
 
 def put_back(session: Session, job: JobRow, now: float, problem: str | None) -> None:
     """Return a job to the queue. With a `problem` the attempt counts, and the last one fails the study."""
+    if job.kind == EARLY:  # nothing is lost: the study is analyzed when its wait is over
+        jobs.withhold(job)
+        return
     job.attempts += bool(problem)
     is_last = job.attempts >= MOST_ATTEMPTS
     if is_last:

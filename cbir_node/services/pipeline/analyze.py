@@ -1,55 +1,85 @@
 """The job that turns a settled study into cases and, if the PACS sent it, a report."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.dicom.files.instances import read_instance
+from cbir_node.domain.corrections import Corrections
 from cbir_node.domain.reasons import Code, Reason, because
 from cbir_node.domain.states import Event
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.services.intake.retention import purge_expired
 from cbir_node.services.node import Node
-from cbir_node.services.pipeline.examine import examine
+from cbir_node.services.pipeline.examine import Examination, examine
 from cbir_node.services.pipeline.filing import file_results
 from cbir_node.services.pipeline.following import follow
 from cbir_node.services.pipeline.pairing import pair_up
 from cbir_node.services.pipeline.reporting import Draft, draft_reissue, draft_report, file_report
 from cbir_node.services.states import change_state, come_to_rest
-from cbir_node.store.files.spool import Source
+from cbir_node.store.database import Session
+from cbir_node.store.files.spool import Record, Source
 from cbir_node.store.queries import corrections, jobs, outbox, studies
 from cbir_node.store.queries.jobs import Lease
 from cbir_node.store.tables.jobs import Priority
 from cbir_node.store.tables.results import ResultRow
-from cbir_node.store.tables.studies import InstanceRow
+from cbir_node.store.tables.studies import InstanceRow, StudyRow
 
 log = logging.getLogger(__name__)
 
 MOST_INSTANCES = 30_000
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Material:
+    """What the catalog holds of a study for its analysis."""
+
+    study: StudyRow
+    rows: Sequence[InstanceRow]
+    corrections: Corrections
+    is_whole: bool
+    """False where the DICOM was deleted, and has not all come again."""
+
+    @classmethod
+    def of(cls, session: Session, study_id: int) -> "Material":
+        study = studies.require(session, study_id)
+        rows = [row for row in studies.instances(session, study.id) if not row.set_aside]
+        arrived = Counter(row.series_uid for row in rows)
+        is_whole = study.is_retained and all(arrived[uid] >= n for uid, n in study.purged_series.items())
+        return cls(study, rows, corrections.in_force(session, study.id), is_whole)
+
+    def flaw(self, node: Node) -> Reason | None:
+        return _excess(self.rows) or _damage(node, self.rows)
+
+    def examined(self, node: Node) -> Examination:
+        instances = [read_instance(row.record(node.spool).extent) for row in self.rows]
+        return examine(self.study, instances, node.analyses, self.corrections, node.index.model)
+
+
 def analyze_study(node: Node, lease: Lease) -> None:
     """Analyze a study, file its results and write its report. Each step can be repeated without harm."""
     with node.database.reading() as session:
-        job, study = jobs.held(session, lease), studies.require(session, lease.subject)
-        rows = [row for row in studies.instances(session, study.id) if not row.set_aside]
-        in_force = corrections.in_force(session, study.id)
-        arrived = {uid: count for uid, _, count in studies.arrived_series(session, study.id)}
-        is_owed = any(report.is_outdated for report in outbox.reports(session, study.id))
-    if not study.is_retained or any(
-        arrived.get(uid, 0) < count for uid, count in study.purged_series.items()
-    ):
-        _finish(node, lease, draft_reissue(node, study), Code.ONLY_A_FRAGMENT_CAME if rows else None)
-        return
-    if damage := _excess(rows) or _damage(node, rows):
+        jobs.held(session, lease)
+        material = Material.of(session, lease.subject)
+    if not material.is_whole:
+        remark = Code.ONLY_A_FRAGMENT_CAME if material.rows else None
+        _finish(node, lease, draft_reissue(node, material.study), remark)
+    elif flaw := material.flaw(node):
         with node.database.writing() as session:
             session.delete(jobs.held(session, lease))
-            change_state(studies.require(session, study.id), Event.GAVE_UP, node.now(), damage)
-        return
+            change_state(studies.require(session, lease.subject), Event.GAVE_UP, node.now(), flaw)
+    else:
+        conclude(node, lease, material.study, material.examined(node))
 
-    instances = [read_instance(row.record(node.spool).extent) for row in rows]
-    examination = file_results(
-        node, lease, examine(study, instances, node.analyses, in_force, node.index.model)
-    )
+
+def conclude(node: Node, lease: Lease, study: StudyRow, examination: Examination) -> None:
+    """File an examination, compare it with the patient's other studies, report it, and end the job."""
+    with node.database.reading() as session:
+        job = jobs.held(session, lease)
+        is_owed = any(report.is_outdated for report in outbox.reports(session, study.id))
+    examination = file_results(node, lease, examination)
     examination = pair_up(node, lease, study, examination)
     follow(node, study.id)
     # A report that was read long ago is not revised because the crawl tried a newer detector on its study.
@@ -72,7 +102,7 @@ def _excess(rows: Sequence[InstanceRow]) -> Reason | None:
 
 
 def _damage(node: Node, rows: Sequence[InstanceRow]) -> Reason | None:
-    damaged = sum(not row.record(node.spool).is_intact() for row in rows)
+    damaged = in_parallel(Record.is_intact, [row.record(node.spool) for row in rows]).count(False)
     return because(Code.DAMAGED_ON_DISK, count=damaged) if damaged else None
 
 

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Sequence
 
-from cbir_node.services.intake.queue import ANALYZE
+from cbir_node.services.intake.queue import cancel_analysis
 from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.node import Node
 from cbir_node.store.database import Session
-from cbir_node.store.queries import cases, counters, erasure, jobs, outbox, studies
+from cbir_node.store.queries import cases, counters, erasure, outbox, studies
 from cbir_node.store.queries.filing import unpair
 from cbir_node.store.tables.reports import ReportRow
 
@@ -20,7 +20,7 @@ def erase(node: Node, session: Session, uids: Sequence[str]) -> None:
     The files go first: after a crash the study is still listed, and can be forgotten again.
     """
     for study in filter(None, [studies.by_uid(session, uid) for uid in uids]):
-        jobs.cancel(session, ANALYZE, study.id)
+        cancel_analysis(session, study.id)
         unpair(session, study.id)
         for row in cases.involving(session, study.id):
             node.working_sets.delete(row.study_id, [row.working_set])

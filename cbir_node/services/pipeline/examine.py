@@ -127,7 +127,9 @@ def examine(
 
     def answer_of(name: str, earlier: Iterable[Result] = ()) -> Result | Declined | None:
         own = _left_for(name, images, earlier)
-        return own and _answer(analyses[name], replace(own, dismissed=corrections.dismissed_in(name)))
+        return (
+            _answer(analyses[name], replace(own, dismissed=corrections.dismissed_in(name))) if own else None
+        )
 
     independent = [name for place, name in enumerate(analyses) if not place or _ignores_others(name)]
     answers = dict(zip(independent, in_parallel(answer_of, independent), strict=True))

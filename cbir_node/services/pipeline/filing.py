@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from cbir_node.analyses.registry import DECLARATIONS
@@ -11,6 +12,7 @@ from cbir_node.domain.case import Blocks, Case
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.result import Result
 from cbir_node.errors import Unavailable
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.services.node import Node
 from cbir_node.services.pipeline.examine import Examination
 from cbir_node.services.search.index import embed_case
@@ -91,15 +93,18 @@ def filing_cases(
     Afterward the study's folder holds only working sets that the catalog names, whether or not it succeeded.
     """
     study_id, written, unused, may_be_filed = lease.subject, set[str](), set[str](), False
+
+    def prepare(name: str, case: Case) -> Prepared:
+        analysis, model = node.analyses[name], node.index.model(name)
+        embedding = embed_case(analysis, model, case.descriptors, case.findings)
+        written.add(working_set := node.working_sets.write(study_id, case))
+        return Prepared(
+            Shelf(name, analysis.feature_version, case.group), working_set, model.version, embedding
+        )
+
     try:
-        prepared: dict[str, list[Prepared]] = {name: [] for name in results}
-        for name, result in results.items():
-            analysis, model = node.analyses[name], node.index.model(name)
-            for case in result.cases:
-                embedding = embed_case(analysis, model, case.descriptors, case.findings)
-                written.add(working_set := node.working_sets.write(study_id, case))
-                shelf = Shelf(name, analysis.feature_version, case.group)
-                prepared[name].append(Prepared(shelf, working_set, model.version, embedding))
+        made = in_parallel(lambda name: in_parallel(partial(prepare, name), results[name].cases), results)
+        prepared = dict(zip(results, made, strict=True))
         with node.database.writing() as session:
             jobs.held(session, lease)
             yield session, prepared

@@ -7,10 +7,11 @@ from functools import partial
 
 from cbir_node.errors import Unavailable
 from cbir_node.logs import where
+from cbir_node.services.archive.confirming import Confirmer
 from cbir_node.services.archive.prefetch import Prefetcher
 from cbir_node.services.delivery.sending import deliver_due
 from cbir_node.services.history import labelling, removal
-from cbir_node.services.intake import cataloging
+from cbir_node.services.intake import cataloging, quiet_time
 from cbir_node.services.intake.identity import queue_owed_revisions
 from cbir_node.services.intake.queue import reclaim_silent
 from cbir_node.services.intake.retention import purge_crawled, purge_expired
@@ -21,6 +22,9 @@ from cbir_node.store.queries import jobs
 
 log = logging.getLogger(__name__)
 
+_GLANCE_S = 0.02
+_BATCH_S = 0.25
+"""Smaller batches would take the cores from the listener."""
 _TRUSTED_AFTER_S = 600
 """Nothing is deleted by a clock that jumped less than this long ago."""
 
@@ -32,14 +36,15 @@ class Clerk:
         self._watching_since = node.now()
         self._watch = clock.Watch(node)
         self._is_recovered = False
+        self._next_batch = 0.0
         self._unreadable: dict[str, float] = {}
         self._wake_sweep = threading.Event()
 
     def run(self, stop: threading.Event) -> None:
         chores = [
-            Chore(self._take_in, 0.25, stop),  # small batches would take the cores from the listener
+            Chore(self._take_in, _GLANCE_S, stop),
             Chore(self._sweep, 2.0, self._wake_sweep),
-            Chore(partial(deliver_due, self._node), 0.1, stop),
+            Chore(partial(deliver_due, self._node), 0.05, stop),
             Chore(self._purge, 2.0, stop),
             Chore(partial(purge_crawled, self._node), 2.0, stop),
             Chore(partial(labelling.catch_up, self._node), 1.0, stop),
@@ -47,25 +52,35 @@ class Clerk:
         ]
         if self._node.settings.worklist.peer:
             chores.append(Chore(Prefetcher(self._node).poll_if_due, 1.0, stop))
+        if self._node.settings.archive.peer and self._node.settings.archive.confirms_studies:
+            chores.append(Chore(Confirmer(self._node).ask, _BATCH_S, stop))
         run_chores(chores, stop)
 
     def _take_in(self) -> None:
+        """Catalog in batches, but at once when an association has ended or a study's wait is over."""
         node = self._node
         node.require_data_dir()
         if not self._is_recovered:
             cataloging.recover(node)
             self._is_recovered = True
-        for name in node.spool.announced():
-            if self._unreadable.get(name, 0) <= time.monotonic():
-                try:
-                    cataloging.catalog(node, name)
-                except Unavailable:
-                    raise
-                except Exception as error:  # noqa: BLE001 - one bad file must not hold up the others
-                    log.error("Spool file %s could not be catalogued, and is kept: %s", name, where(error))
-                    self._unreadable[name] = time.monotonic() + 60
+        names = [name for name in node.spool.announced() if self._unreadable.get(name, 0) <= time.monotonic()]
+        if time.monotonic() < self._next_batch and not any(map(node.spool.has_ended, names)):
+            return
+        for name in names:
+            try:
+                cataloging.catalog(node, name)
+            except Unavailable:
+                raise
+            except Exception as error:  # noqa: BLE001 - one bad file must not hold up the others
+                log.error("Spool file %s could not be catalogued, and is kept: %s", name, where(error))
+                self._unreadable[name] = time.monotonic() + 60
         if cataloging.queue_settled(node):
             self._wake_sweep.set()
+        quiet = quiet_time.quiet_studies(node)
+        if quiet and quiet_time.queue_early(node, quiet):
+            self._wake_sweep.set()
+        waits_s = ((study.settles_at or 0) - node.now() for study in quiet)
+        self._next_batch = time.monotonic() + min([_BATCH_S, *waits_s])
 
     def _purge(self) -> int:
         return purge_expired(self._node) if self._watch.seconds_since_jump() > _TRUSTED_AFTER_S else 0

@@ -99,6 +99,14 @@ class Spool:
         """
         return self._in_order(marker.name for marker in self._incoming.iterdir())
 
+    def has_ended(self, name: str) -> bool:
+        """Tell whether a file's writer has gone."""
+        try:
+            with self.path(name).open("rb", buffering=0) as file:
+                return _try_lock(file.fileno())
+        except FileNotFoundError:
+            return True
+
     def retire(self, name: str) -> None:
         (self._incoming / name).unlink(missing_ok=True)
 

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, delete, exists, func, select
-from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy.orm import InstrumentedAttribute, lazyload
 
 from cbir_node.domain.states import UNFINISHED, Delivery, State
 from cbir_node.store.database import Session
+from cbir_node.store.files.spool import Source
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.reports import ReportObjectRow, ReportRow
 from cbir_node.store.tables.studies import ConflictRow, InstanceRow, SpoolFileRow, StudyRow
@@ -90,6 +91,13 @@ def settled(session: Session, now: float) -> Sequence[StudyRow]:
     """List the studies whose wait is over, and to which no association is still writing."""
     is_due = (StudyRow.state == State.RECEIVING) & (StudyRow.settles_at <= now)
     return session.scalars(select(StudyRow).where(is_due, ~_is_being_written())).all()
+
+
+def falling_quiet(session: Session, until: float) -> Sequence[StudyRow]:
+    """List the sent studies to which no association is writing, and whose wait is over by then."""
+    is_waiting = (StudyRow.state == State.RECEIVING) & (StudyRow.settles_at <= until)
+    query = select(StudyRow).where(is_waiting, StudyRow.source == Source.SENT, ~_is_being_written())
+    return session.scalars(query.options(lazyload(StudyRow.results))).all()
 
 
 def expired(session: Session, before: float, study_id: int | None = None) -> Sequence[StudyRow]:

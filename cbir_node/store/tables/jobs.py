@@ -34,5 +34,7 @@ class Priority(IntEnum):
     HIGH = -10
     SENT = 0
     REQUESTED = 10
+    EARLY = 15
+    """A sent study whose quiet time is still running."""
     INDEXED = 20
     ARCHIVE = 30
