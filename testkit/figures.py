@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
+import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from cbir_node.analyses.nodule.ratings import RATINGS
@@ -32,6 +33,11 @@ def figures(labels: Sequence[Mapping[str, str]], rankings: Rankings) -> dict[str
         found["p_at_5"], found["chance"] = _precision(definite, near), _chance(definite, rows)
         found["distinct"] = len({(rows[query]["fold"], *keys[:1]) for query, keys in near.items()}) / len(
             near
+        )
+    if definite and "slice_key" in labels[0]:
+        found["map"] = fmean(
+            average_precision([classes.get(key) == own for key in rankings[query]])
+            for query, own in classes.items()
         )
     if len(names := sorted(set(definite.values()))) == 2:
         votes = [_vote(keys, definite, names[1]) for keys in near.values()]
@@ -76,12 +82,25 @@ def outcome_figures(
     return found
 
 
+def average_precision(hits: Sequence[bool]) -> float:
+    """Average the precision at each hit of a list that holds every case."""
+    places = np.flatnonzero(hits) + 1
+    return float(np.mean(np.arange(1, len(places) + 1) / places)) if len(places) else 0.0
+
+
+def suspicion(row: Mapping[str, str]) -> str:
+    """Name a nodule's class from the radiologists' median rating, where it has one."""
+    if not row.get("malignancy"):
+        return ""
+    return ("benign", _INDETERMINATE, "malignant")[int(np.sign(float(row["malignancy"]) - 3)) + 1]
+
+
 def _by_key(labels: Sequence[Mapping[str, str]]) -> Rows:
     return {next(iter(row.values())): row for row in labels}
 
 
 def _class_of(row: Mapping[str, str]) -> str:
-    return row.get("malignancy_class") or row.get("label") or ""
+    return row.get("malignancy_class") or row.get("label") or suspicion(row)
 
 
 def _precision(classes: Mapping[str, str], rankings: Rankings) -> float:

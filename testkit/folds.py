@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from cbir_node.analyses.contract import Analysis, Example
+from cbir_node.analyses.contract import Example
 from cbir_node.domain.case import Blocks
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
-from cbir_node.retrieval.ranking import Ranker, listed, one_name_each
+from cbir_node.retrieval.ranking import Measure, Ranker, listed, one_name_each
 
 RANKED = 100
 SHOWN = 5
@@ -67,17 +67,19 @@ def in_content_order(entries: Sequence[AnyEntry]) -> list[AnyEntry]:
     return sorted(entries, key=digest)
 
 
-def rank_by_fold(entries: Sequence[Entry], method: Method) -> Rankings:
+def rank_by_fold(entries: Sequence[Entry], method: Method, length: int = RANKED) -> Rankings:
     """Each case's nearest cases from the other folds. A stored case brings its label and nothing more."""
-    return rank_entries_by_fold(entries, lambda stored, queries: method(as_examples(stored), queries))
+    return rank_entries_by_fold(entries, lambda stored, queries: method(as_examples(stored), queries), length)
 
 
 def rank_entries_by_fold(
-    entries: Sequence[AnyEntry], score: Callable[[Sequence[AnyEntry], Sequence[Blocks]], NDArray[np.floating]]
+    entries: Sequence[AnyEntry],
+    score: Callable[[Sequence[AnyEntry], Sequence[Blocks]], NDArray[np.floating]],
+    length: int = RANKED,
 ) -> Rankings:
     """Like `rank_by_fold`, for a method that fits on more than labels.
 
-    A ranking is the node's list. The rankings file needs `RANKED` cases, so the best of those that the node
+    A ranking is the node's list. The rankings file needs `length` cases, so the best of those that the node
     would not list fill up a shorter one. Standard error says so if that reaches the first five places.
     """
     entries = in_content_order(entries)
@@ -91,10 +93,10 @@ def rank_entries_by_fold(
         scores = score(stored, [query.descriptors for query in queries])
         patients_at = one_name_each([entry.patient for entry in stored])
         for query, row in zip(queries, scores.astype(np.float32), strict=True):
-            places = list(listed(row, patients_at, (query.patient,), RANKED))
+            places = list(listed(row, patients_at, (query.patient,), length))
             empty_places += max(SHOWN - len(places), 0)
-            if len(places) < RANKED:
-                places = list(dict.fromkeys([*places, *np.argsort(-row, kind="stable").tolist()]))[:RANKED]
+            if len(places) < length:
+                places = list(dict.fromkeys([*places, *np.argsort(-row, kind="stable").tolist()]))[:length]
             rankings[query.key] = [stored[place].key for place in places]
     if empty_places:
         share = f"{empty_places} of the lists' first {SHOWN * len(entries)} places"
@@ -103,7 +105,7 @@ def rank_entries_by_fold(
 
 
 def search(
-    analysis: Analysis, model: Model, stored: Sequence[Example], queries: Sequence[Blocks]
+    analysis: Measure, model: Model, stored: Sequence[Example], queries: Sequence[Blocks]
 ) -> NDArray[np.float32]:
     """The product's own scores, as (queries, stored)."""
     ranker = Ranker(analysis, model)

@@ -10,9 +10,13 @@ from PIL import Image
 from scipy import ndimage
 from scipy.spatial.distance import pdist, squareform
 
-from cbir_node.analyses.lesion.section import widest_slice
+from cbir_node.analyses.lesion.section import indices_of, widest_slice
 from cbir_node.imaging.volume import Grid, Volume
+from testkit.figures import suspicion
 from testkit.folds import read_labels
+
+OUTLINE_FOLDS = "0", "1"
+"""The folds of both sets on which the shipped outline network was trained."""
 
 _PIXEL_MM, _THICKNESS_MM = 0.98, 6.0
 
@@ -28,9 +32,14 @@ class Marked:
     mask: Volume
 
 
-def read_tumors(folder: Path) -> Iterator[Marked]:
+def read_marked(folder: Path) -> Iterator[Marked]:
+    """Read either set, by what the folder holds."""
+    return read_nodules(folder) if (folder / "crops.npz").exists() else read_tumors(folder)
+
+
+def read_tumors(folder: Path, step: int = 1) -> Iterator[Marked]:
     """Read the brain tumors. They name no patient and no plane, so each is an axial slice of its own."""
-    for row in read_labels(folder):
+    for row in read_labels(folder)[::step]:
         key = next(iter(row.values()))
         gray, outline = (_picture(folder / kind, key) for kind in ("images", "masks"))
         matrix = Grid.axial(gray.shape, (_THICKNESS_MM, _PIXEL_MM, _PIXEL_MM), (0, 0, 0)).index_to_patient_mm
@@ -48,9 +57,8 @@ def read_nodules(folder: Path) -> Iterator[Marked]:
                 (float(row["slice_spacing_mm"]), pixel_mm, pixel_mm),
             )
             image = Volume(hu, Grid.axial(hu.shape, spacing_mm, (0, 0, 0)).index_to_patient_mm)
-            label = ("benign", "indeterminate", "malignant")[int(np.sign(float(row["malignancy"]) - 3)) + 1]
             mask = image.with_values(arrays[f"{key}_mask"] > 0)
-            yield Marked(key, row["patient_id"], row["fold"], label, "CT", image, mask)
+            yield Marked(key, row["patient_id"], row["fold"], suspicion(row), "CT", image, mask)
 
 
 def calipers_mm(image: Volume, mask: Volume) -> NDArray[np.float64]:
@@ -62,6 +70,13 @@ def calipers_mm(image: Volume, mask: Volume) -> NDArray[np.float64]:
     ends_mm = points_mm[list(np.unravel_index(lengths_mm.argmax(), lengths_mm.shape))]
     outward = (ends_mm - ends_mm[::-1]) / max(lengths_mm.max(), 1e-6)
     return ends_mm + outward * inside.grid.spacing_mm[1:].mean() / 2
+
+
+def dice(image: Volume, *masks: Volume) -> float:
+    """Compute the Dice coefficient of two masks that are crops of the image's grid."""
+    voxels = (image.grid.to_index(mask.grid.to_patient(indices_of(mask.values))) for mask in masks)
+    first, second = (np.ravel_multi_index(np.rint(some).astype(int).T, image.values.shape) for some in voxels)
+    return 2 * len(np.intersect1d(first, second)) / (len(first) + len(second))
 
 
 def _picture(folder: Path, key: str) -> NDArray[np.uint8]:

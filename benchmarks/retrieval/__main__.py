@@ -1,6 +1,7 @@
-"""python -m benchmarks.retrieval nodules|brain-pet DIR --rankings OUT.json [--method NAME]
+"""python -m benchmarks.retrieval SET DIR --rankings OUT.json [--method NAME]
 
 Prints the figures as JSON, and writes each case's nearest cases from the other folds.
+SET is nodules, brain-pet, brain-tumors or marked-nodules.
 Each set's module has `METHODS`, by name, and `rank(folder, method) -> Rankings`.
 """
 
@@ -12,7 +13,12 @@ from pathlib import Path
 from testkit.figures import figures, outcome_figures
 from testkit.folds import read_labels, read_rows
 
-MODULES = {"nodules": "training.nodule.cross_validation", "brain-pet": "benchmarks.retrieval.brain_pet"}
+MODULES = {
+    "nodules": "training.nodule.cross_validation",
+    "brain-pet": "benchmarks.retrieval.brain_pet",
+    "brain-tumors": "benchmarks.retrieval.lesions",
+    "marked-nodules": "benchmarks.retrieval.lesions",
+}
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The one slice by which a lesion is described, on a gray scale that serves CT and MR."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,18 +26,32 @@ class Section:
     """
 
     def __init__(self, values: NDArray[Any], spacing_mm: Pair, modality: str) -> None:
-        self._is_ct, self.spacing_mm = modality == "CT", spacing_mm
-        air = _AIR_HU if self._is_ct else 0
-        self.values = np.nan_to_num(values.astype(np.float32), nan=air, posinf=air, neginf=air, copy=False)
-        if self._is_ct:
-            np.maximum(self.values, _AIR_HU, out=self.values)
+        self.values, self.spacing_mm, self._is_ct = values, spacing_mm, modality == "CT"
         self.extent_mm = (np.array(values.shape) - 1) * spacing_mm
+
+    @cached_property
+    def tissue(self) -> NDArray[np.bool_]:
+        """Where the slice is not air, in pixels of `OVERVIEW_MM` around its center."""
+        if self._is_ct:
+            return self._overview > _SKIN_HU
+        signal = np.abs(self._overview)
+        return np.asarray(signal > 0.35 * signal[signal >= min(signal.mean(), signal.max())].mean())
+
+    @cached_property
+    def _level(self) -> float:
+        """The usual signal of an MR's tissue."""
+        return float(np.median(np.abs(self._overview[self.tissue]))) if self.tissue.any() else 1.0
+
+    @cached_property
+    def _overview(self) -> Floats:
         shape = (self.extent_mm // OVERVIEW_MM).astype(int) + 1
-        overview = self.resampled(self.values, self.extent_mm / 2, OVERVIEW_MM, shape)
-        signal = np.abs(overview)
-        self.tissue = overview > _SKIN_HU if self._is_ct else signal > 0.35 * _upper_mean(signal)
-        """Where the slice is not air, in pixels of `OVERVIEW_MM` around the slice's center."""
-        self._level = float(np.median(signal[self.tissue])) if self.tissue.any() else 1.0
+        return self.resampled(self.values, self.extent_mm / 2, OVERVIEW_MM, shape)
+
+    def beside(self, values: NDArray[Any]) -> "Section":
+        """Make the section of another slice of the series, on this one's gray scale."""
+        other = Section(values, self.spacing_mm, "CT" if self._is_ct else "MR")
+        other._level = 1.0 if self._is_ct else self._level
+        return other
 
     def window(self, center_mm: Pair, step_mm: ArrayLike, shape: ArrayLike) -> Floats:
         """Sample the gray values on a grid around a point. Past the slice, its edge is repeated."""
@@ -53,7 +68,10 @@ class Section:
         (rows, down), (columns, along) = map(
             sampling, centers, steps, np.broadcast_to(shape, 2), pixels.shape
         )
-        return np.asarray(down @ pixels[rows, columns].astype(np.float32, copy=False) @ along.T)
+        needed = pixels[rows, columns].astype(np.float32)
+        # Scanners pad a CT with values far below air.
+        needed = np.fmax(needed, _AIR_HU) if self._is_ct else np.where(np.isfinite(needed), needed, 0)
+        return np.asarray(down @ needed @ along.T)
 
 
 def sampling(center: float, step: float, count: int, length: int) -> tuple[slice, Floats]:
@@ -71,7 +89,7 @@ def widest_slice(image: Volume, mask: Volume) -> tuple[Volume, Volume]:
 
     The mask may be any crop of the image's grid. Describing the result equals describing the input.
     """
-    index = np.argwhere(mask.values) + np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(
+    index = indices_of(mask.values) + np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(
         int
     )
     index = index[((index >= 0) & (index < image.values.shape)).all(axis=1)]
@@ -95,5 +113,6 @@ def section_of(image: Volume, mask: Volume, modality: str) -> tuple[Section, NDA
     return section, inside.values.squeeze(normal)[rows]
 
 
-def _upper_mean(values: Floats) -> float:
-    return float(values[values >= min(values.mean(), values.max())].mean())
+def indices_of(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Do what `np.argwhere` does, several times faster for a small mask in a large array."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))

@@ -13,17 +13,17 @@ from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.parts import embed_group, part_of
 from cbir_node.retrieval.scan import squared_distances, unit_spread
-from cbir_node.retrieval.topics.classes import Views, class_coordinates
-from cbir_node.retrieval.topics.space import MIXTURE, blend_topics, embed_topics
+from cbir_node.retrieval.topics.classes import class_coordinates
+from cbir_node.retrieval.topics.space import blend_topics, embed_topics
 
 MODEL_FOLDER = Path(__file__).with_name("model")
 
 _WEIGHTS = {"texture": 1.0, "surroundings": 0.4, "place": 0.25, "size": 0.06, "shape": 0.03}
 """Each block's part in the appearance."""
-_AXES = 128
+_AXES = 256
 SEARCHED_AXES = 48
-_LABEL_SHARE = 0.6
-_TOPICS_IN_VIEWS = 0.2
+_LABEL_SHARE = 0.7
+"""Of the distance between two lesions whose classes are certain. Within a class, appearance alone ranks."""
 
 
 @cache
@@ -39,8 +39,7 @@ def embed(model: Model, descriptors: Blocks) -> Blocks:
     look, topics = appearance(part, [descriptors]), embed_topics(part, descriptors["words"])
     vector = searched(look)
     if "classes" in part.manifest:
-        classes = class_coordinates(part, views(look, topics.get(MIXTURE)))
-        vector = np.hstack([vector * (1 - _LABEL_SHARE) ** 0.5, classes * _LABEL_SHARE**0.5])
+        vector = with_classes(vector, class_coordinates(part, look))
     return {"vector": vector, "traits": descriptors["traits"], **topics, **group}
 
 
@@ -84,14 +83,9 @@ def searched(look: Floats) -> Floats:
     return np.asarray(first / np.sqrt(2 * np.square(first).sum(axis=1, keepdims=True) + 1e-9))
 
 
-def views(look: Floats, mixtures: Floats | None) -> Views:
-    """Join the appearance with the source topics, and with the target topics, for the CCA."""
-    if mixtures is None:
-        return look, look
-    source, target = (
-        np.hstack([look, np.sqrt(2 * _TOPICS_IN_VIEWS * half)]) for half in np.hsplit(mixtures, 2)
-    )
-    return source, target
+def with_classes(vectors: Floats, classes: Floats) -> Floats:
+    """Join each lesion's appearance with its place among the site's classes, each at its share."""
+    return np.hstack([vectors * (1 - _LABEL_SHARE) ** 0.5, classes * _LABEL_SHARE**0.5])
 
 
 def _centered(cases: Sequence[Blocks], center: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cbir_node.analyses.lesion.section import Floats, Section
+from cbir_node.analyses.lesion.section import Floats, Section, indices_of
 from cbir_node.imaging.smoothing import gaussian
 
 ZONES = CORE, MIDDLE, RIM, NEAR, FAR = range(5)
@@ -18,11 +18,12 @@ _MOST_PIXELS_ACROSS = 128
 _SAMPLES = 384
 _SCALES = 0.7, 3.0
 _USUAL_FEATURES = np.tile(np.array([1, 0, 0.1, 0, 0, 0.15], np.float32), len(_SCALES))
-_GRAY_STEPS = 0.25, 0.5, 0.8, 1.0, 1.2, 1.5
-_WORDS_PER_ZONE = (len(_GRAY_STEPS) + 1) * 3 * 3
-_SAMPLES_PER_WORD = 12
+_GRAY_STEPS = 0.15, 0.35, 0.6, 0.75, 0.88, 1.0, 1.12, 1.3, 1.5, 1.7
+_EDGE_STEPS = 0.08, 0.16, 0.28
+_WORD_PARTS = len(ZONES), len(_GRAY_STEPS) + 1, len(_EDGE_STEPS) + 1
+_SAMPLES_PER_WORD = 8
 
-WORDS = len(ZONES) * _WORDS_PER_ZONE
+WORDS = int(np.prod(_WORD_PARTS))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,7 +38,7 @@ class CloseView:
 
 
 def close_view(section: Section, inside: NDArray[np.bool_]) -> CloseView:
-    points_mm = np.argwhere(inside) * section.spacing_mm
+    points_mm = indices_of(inside) * section.spacing_mm
     low_mm, high_mm = points_mm.min(axis=0), points_mm.max(axis=0)
     radius_mm = float(np.sqrt(len(points_mm) * section.spacing_mm.prod() / np.pi))
     size_mm = high_mm - low_mm + section.spacing_mm
@@ -96,13 +97,11 @@ def moments(features: Floats) -> Floats:
 def words(features: Floats) -> Floats:
     """Make a lesion's bag of words, as one column of numbers below `WORDS`.
 
-    A word is a zone, a gray level, whether the pixel is brighter or darker than its neighbors, and whether
-    the gray rises or falls outward.
+    A word is a zone, a gray level and a strength of edge, so the vocabulary is the same at every site.
     """
     level = np.digitize(features[..., 0], _GRAY_STEPS)
-    spot = np.digitize(features[..., 3] + features[..., 4], (-0.08, 0.08))
-    slope = np.digitize(features[..., 7], (-0.12, 0.12))
-    numbers = np.array(ZONES)[:, None] * _WORDS_PER_ZONE + level * 9 + spot * 3 + slope
+    edge = np.digitize(np.hypot(features[..., 1], features[..., 2]), _EDGE_STEPS)
+    numbers = np.ravel_multi_index((np.array(ZONES)[:, None], level, edge), _WORD_PARTS)
     return np.sort(numbers, axis=None)[_SAMPLES_PER_WORD // 2 :: _SAMPLES_PER_WORD, None].astype(np.float32)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cbir_node.analyses.contract import Example
 from cbir_node.analyses.lesion.description import group_of
-from cbir_node.analyses.lesion.similarity import appearance, fit_appearance, searched, shipped_model, views
+from cbir_node.analyses.lesion.similarity import appearance, fit_appearance, searched, shipped_model
 from cbir_node.analyses.lesion.texture import WORDS
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.parts import joined
@@ -16,9 +16,8 @@ from cbir_node.retrieval.quality import at_most, label_array
 from cbir_node.retrieval.scan import squared_distance_matrix
 from cbir_node.retrieval.topics.classes import fit_classes
 from cbir_node.retrieval.topics.fitting import FEWEST_PATIENTS, Candidates, train_topics, usable_classes
-from cbir_node.retrieval.topics.space import MIXTURE, embed_topics
 
-TOPICS = Candidates(topics=(16,), alpha=(0.1,), weight=(0.25, 0.0))
+TOPICS = Candidates(topics=(16,), alpha=(0.1,), weight=(0.1, 0.0, 0.25))
 
 _MOST_CASES = 5_000
 """Of a group's labelled cases, and of its others."""
@@ -38,11 +37,11 @@ def fit(examples: Sequence[Example], topics: Candidates | None = TOPICS) -> Mode
 
 
 def _fit_group(examples: Sequence[Example], candidates: Candidates | None) -> Model:
-    """Fit the appearance, then the topics, and then on both the classes."""
+    """Fit the appearance, the topics, and the classes if enough patients have a label."""
     cases = [example.descriptors for example in examples]
     patients, labels = np.array([one.patient for one in examples]), [one.label for one in examples]
     model = fit_appearance(cases)
-    look, mixtures = appearance(model, cases), None
+    look = appearance(model, cases)
     if candidates:
         bags, vectors = [case["words"] for case in cases], searched(look)
         topics = train_topics(
@@ -54,12 +53,10 @@ def _fit_group(examples: Sequence[Example], candidates: Candidates | None) -> Mo
             ready_made_words=WORDS,
         )
         model = _with(model, topics)
-        mixtures = np.vstack([embed_topics(model, bag)[MIXTURE] for bag in bags]) if topics.arrays else None
     classes = usable_classes(label_array(labels), patients)
     known = classes != ""
     if len(np.unique(patients[known])) >= FEWEST_PATIENTS:
-        source, target = views(look, mixtures)
-        model = _with(model, fit_classes((source[known], target[known]), classes[known], patients[known]))
+        model = _with(model, fit_classes(look[known], classes[known], patients[known]))
     return with_label_count(model, int(known.sum()))
 
 

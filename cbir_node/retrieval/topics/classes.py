@@ -1,55 +1,57 @@
 """Estimates how likely a case is to belong to each of a site's classes, by a kernel form of the CCA.
 
-A case has a source and a target view. Each is widened by random Fourier features (Rahimi and Recht, 2007),
-so that the linear CCA of all same-class pairs can follow curved borders between the classes. The model
-keeps no case's own features.
+A case's features are widened by its likeness to some landmarks (Nystrom's method), so that the linear CCA
+of all same-class pairs can follow curved borders between the classes.
 """
-
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
 from scipy.special import log_softmax, softmax
 
 from cbir_node.retrieval.model import Model
-from cbir_node.retrieval.quality import patient_splits
-from cbir_node.retrieval.scan import unit_spread
+from cbir_node.retrieval.quality import at_most, patient_splits
+from cbir_node.retrieval.scan import squared_distance_matrix, unit_spread
 from cbir_node.retrieval.topics.cca import associate_classes
+from cbir_node.retrieval.topics.words import PATIENTS_PER_WORD
 
 Matrix = NDArray[np.float32]
-Views = tuple[Matrix, Matrix]
-"""Cases as sources and as targets, each (cases, width), with the average pair about 1 apart."""
 
-_WAVES = 512
+_MOST_LANDMARKS = 700
 _KERNEL = 1.5
 """The factor of the squared distance in the Gaussian kernel."""
-_RIDGE = 0.1
-_FOLDS = 3
+_PENALTY = 0.1
+_FOLDS = 4
 _SHARPNESSES = np.array([0, *np.geomspace(0.25, 16, 19)])
 _MOST_AXES = 12
 
 
-def fit_classes(views: Views, classes: NDArray[np.str_], patients: NDArray[np.int64]) -> Model:
-    """Fit arrays named `classes.*` to labelled cases of two or more classes.
+def fit_classes(points: Matrix, classes: NDArray[np.str_], patients: NDArray[np.int64]) -> Model:
+    """Fit arrays named `classes.*` to cases of two or more classes, whose average pair is about 1 apart.
 
     The probabilities are as sharp as predicts held-out patients best. So they are flat, and move no case,
     where the labels cannot be told from the images.
     """
-    wide = _widened(views)
+    landmarks = _landmarks(points, patients)
+    likeness = _widened(landmarks, landmarks)[:, points.shape[1] :].astype(float)
+    whitening = np.eye(points.shape[1] + len(landmarks), dtype=np.float32)
+    root = np.linalg.cholesky(likeness + 1e-3 * np.eye(len(landmarks)))
+    whitening[points.shape[1] :, points.shape[1] :] = solve_triangular(root.T, np.eye(len(root)))
+    wide = _widened(points, landmarks) @ whitening
+
     members = (classes[:, None] == np.unique(classes)).astype(np.float32)
-    held_out = np.zeros_like(members)
+    prior, held_out = np.log(members.mean(axis=0)), np.zeros_like(members)
     for kept, held in patient_splits(patients, _FOLDS):
-        held_out[held] = (wide[held] - wide[kept].mean(axis=0)) @ _axes(
-            wide[kept], classes[kept], members[kept]
-        )
-    prior = np.log(members.mean(axis=0))
+        axes = _axes(wide[kept], classes[kept], members[kept])
+        held_out[held] = (wide[held] - wide[kept].mean(axis=0)) @ axes
     fits = [(log_softmax(prior + factor * held_out, axis=1) * members).sum() for factor in _SHARPNESSES]
     sharpness = float(_SHARPNESSES[np.argmax(fits)])
+
     axes = _axes(wide, classes, members) * sharpness
-    centered = members - members.mean(axis=0)
-    directions = np.linalg.eigh(centered.T @ centered)[1][:, :0:-1][:, :_MOST_AXES]
+    directions = np.linalg.eigh(np.cov(members.T))[1][:, :0:-1][:, :_MOST_AXES]
     arrays = {
-        "classes.axes": axes,
+        "classes.landmarks": landmarks,
+        "classes.axes": whitening @ axes,
         "classes.offsets": prior - wide.mean(axis=0) @ axes,
         "classes.projection": directions * unit_spread(members @ directions),
     }
@@ -57,29 +59,32 @@ def fit_classes(views: Views, classes: NDArray[np.str_], patients: NDArray[np.in
     return Model({name: array.astype(np.float32) for name, array in arrays.items()}, {"classes": facts})
 
 
-def class_coordinates(model: Model, views: Views) -> Matrix:
+def class_coordinates(model: Model, points: Matrix) -> Matrix:
     """Place cases by their probabilities, so that the average pair of certain cases is 1 apart."""
-    evidence = _widened(views) @ model.arrays["classes.axes"] + model.arrays["classes.offsets"]
-    return np.asarray(softmax(evidence, axis=1) @ model.arrays["classes.projection"], np.float32)
+    wide = _widened(points, model.arrays["classes.landmarks"])
+    probabilities = softmax(wide @ model.arrays["classes.axes"] + model.arrays["classes.offsets"], axis=1)
+    return np.asarray(probabilities @ model.arrays["classes.projection"], np.float32)
+
+
+def _landmarks(points: Matrix, patients: NDArray[np.int64]) -> Matrix:
+    """Average some cases with their nearest cases of other patients, so that no landmark is one patient's."""
+    chosen = at_most(np.arange(len(points)), _MOST_LANDMARKS)
+    distances, members = squared_distance_matrix(points[chosen], points), []
+    for _ in range(PATIENTS_PER_WORD):
+        members.append(nearest := distances.argmin(axis=1))
+        distances[patients[nearest, None] == patients] = np.inf
+    return np.asarray(points[np.array(members)].mean(axis=0))
+
+
+def _widened(points: Matrix, landmarks: Matrix) -> Matrix:
+    lengths = np.einsum("ij,ij->i", points, points)[:, None] + np.einsum("ij,ij->i", landmarks, landmarks)
+    return np.hstack([points, np.exp(_KERNEL * (2 * points @ landmarks.T - lengths))])
 
 
 def _axes(wide: Matrix, classes: NDArray[np.str_], members: Matrix) -> Matrix:
-    """Fit the map from centered features, through the posterior mean of c, to each class's membership."""
-    source, target = np.split(wide, 2, axis=1)
-    projection = associate_classes(source, target, classes, _RIDGE).posterior_projection().astype(np.float32)
-    means = (wide - wide.mean(axis=0)) @ projection
-    return np.asarray(projection @ np.linalg.lstsq(means, members - members.mean(axis=0))[0], np.float32)
-
-
-def _widened(views: Views) -> Matrix:
-    parts = []
-    for seed, view in enumerate(views):
-        phases = view @ _frequencies(view.shape[1], seed)
-        parts += [view, np.cos(phases) * _WAVES**-0.5, np.sin(phases) * _WAVES**-0.5]
-    return np.hstack(parts)
-
-
-@lru_cache(maxsize=8)
-def _frequencies(width: int, seed: int) -> Matrix:
-    # Stored models rest on these numbers, and only RandomState promises the same ones in every NumPy.
-    return np.random.RandomState(seed).normal(0, (2 * _KERNEL) ** 0.5, (width, _WAVES)).astype(np.float32)
+    """Fit the map from centered features, through their canonical variates, to each class's membership."""
+    centered = wide - wide.mean(axis=0)
+    ridge = _PENALTY / (len(wide) * float(wide.var(axis=0).mean()) + 1e-6)
+    directions = associate_classes(wide, wide, classes, ridge).source_directions
+    weights = np.linalg.lstsq(centered @ directions, members - members.mean(axis=0))[0]
+    return np.asarray(directions @ weights, np.float32)
