@@ -21,7 +21,8 @@ import pydicom
 import xxhash
 
 from cbir_node.services.archive import starting
-from cbir_node.store.queries import cases, erasure
+from cbir_node.store import wiping
+from cbir_node.store.queries import cases
 from testkit.data import real_data
 from testkit.programs import Orthanc
 from testkit.sites import Site
@@ -86,7 +87,8 @@ def _crawl(site: Site, day: date, node: psutil.Process, archive: psutil.Process)
 
 
 def _kept_bytes(site: Site) -> int:
-    erasure.scrub(site.node.database)
+    wiping.vacuum(site.node.database)
+    wiping.wipe(site.node.database)  # empties the log into the file
     data_dir = site.node.settings.data_dir
     return sum(path.stat().st_size for path in (data_dir / "catalog.sqlite", *data_dir.glob("cases/*/*/*")))
 

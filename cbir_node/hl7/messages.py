@@ -50,21 +50,18 @@ class Segment:
 
     parsed: hl7.Segment
     encoding: str
-
-    @property
-    def name(self) -> str:
-        return str(self.parsed[0])
+    name: str
 
     def value(self, field: int, component: int = 1) -> str:
         """Give a component of a field's first repetition."""
-        return next((part_of(one, component) for one in self.repetitions(field)), "")
+        repetitions = self._repetitions(field)
+        components = _components(repetitions[0]) if repetitions else []
+        return self._text(components[component - 1]) if component <= len(components) else ""
 
     def repetitions(self, field: int) -> Iterator[list[str]]:
         """Give the components of each repetition, each by its first subcomponent that has a value."""
         for repetition in self._repetitions(field):
-            components = [repetition] if isinstance(repetition, str) else repetition
-            leaves = (one if isinstance(one, str) else next(filter(None, one), "") for one in components)
-            yield [self._unescaped(leaf).strip() for leaf in leaves]
+            yield [self._text(one) for one in _components(repetition)]
 
     def prose(self, field: int) -> str:
         """Give a field as lines of text. Senders often leave its ^ and & unescaped."""
@@ -73,10 +70,16 @@ class Segment:
     def _repetitions(self, field: int) -> hl7.Field | list[str]:
         return self.parsed[field] if field < len(self.parsed) else []
 
+    def _text(self, component: hl7.Component | str) -> str:
+        leaf = component if isinstance(component, str) else next(filter(None, component), "")
+        return self._unescaped(leaf).strip()
+
     def _unescaped(self, text: str) -> str:
+        if self.parsed.esc not in text:
+            return "" if text == '""' else text
         # Sequence by sequence, since the library drops all that follows a stray escape character.
         mark = re.escape(self.parsed.esc)
-        return "" if text == '""' else re.sub(f"{mark}({_ESCAPE}){mark}", self._meaning, text)
+        return re.sub(f"{mark}({_ESCAPE}){mark}", self._meaning, text)
 
     def _meaning(self, sequence: re.Match[str]) -> str:
         code = sequence[1]
@@ -85,6 +88,10 @@ class Segment:
         if code.startswith("."):
             return "\n" if code.startswith(_LINE_BREAKS) else " "
         return str(hl7.util.unescape(self.parsed, sequence[0])) if code in "FSTRE" else ""
+
+
+def _components(repetition: hl7.Repetition | str) -> hl7.Repetition | list[str]:
+    return [repetition] if isinstance(repetition, str) else repetition
 
 
 def part_of(components: list[str], number: int) -> str:
@@ -113,7 +120,7 @@ def read_message(content: bytes, default_encoding: str, *, is_recoded: bool = Fa
         # What follows a broken line could be another patient's, so nothing is guessed.
         if not re.match(start, line) or line.startswith(("MSH", "BHS", "FHS")):
             raise Refused(f"Line {number} of the message is no segment of it. Write a line break as \\.br\\.")
-    return [Segment(one, encoding) for one in hl7.parse("\r".join(lines))]
+    return [Segment(one, encoding, str(one[0])) for one in hl7.parse("\r".join(lines))]
 
 
 def split_file(content: bytes) -> Iterator[bytes]:

@@ -56,12 +56,14 @@ class MllpListener:
                     self._note_sign_of_life(writer)
                     await reader.readuntil(_START)
                     self._note_sign_of_life(writer)
-                    content = await asyncio.wait_for(_read_frame(reader), _STALL_S)
+                    async with asyncio.timeout(_STALL_S):
+                        content = await _read_frame(reader)
                     loop = asyncio.get_running_loop()
                     writer.write(
                         _START + await loop.run_in_executor(self._storing, self._answer, content) + _END
                     )
-                    await asyncio.wait_for(writer.drain(), _STALL_S)
+                    async with asyncio.timeout(_STALL_S):
+                        await writer.drain()
         self._open.pop(writer, None)
         writer.close()
 

@@ -46,6 +46,17 @@ class ComparesSizes(Protocol):
         """Return the size of a case, from its first finding."""
 
 
+@runtime_checkable
+class WorksInBulk(Protocol):
+    """An analysis that deals with many cases at once much faster than with one after another."""
+
+    def embed_many(self, model: Model, cases: Sequence[Blocks]) -> list[Blocks]:
+        """Give what `embed` gives for each case's descriptors, but for rounding."""
+
+    def prepared(self, cases: Sequence[Blocks]) -> list[Blocks]:
+        """Add to each case's descriptors what every fit and embedding would otherwise compute again."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Query:
     """What is searched for. It need not be stored anywhere."""
@@ -111,10 +122,16 @@ class Ranker:
 
     def embed(self, descriptors: Blocks, findings: Sequence[Finding] = ()) -> Blocks:
         """Turn a case into what a gallery holds of it."""
-        blocks = {**self.analysis.embed(self.model, descriptors), **embed_traits(self.model, findings)}
-        if findings and isinstance(self.analysis, ComparesSizes):
-            blocks.update(embed_size(self.analysis.diameter_mm(findings[0])))
-        return blocks
+        return self.embed_many([descriptors], [findings])[0]
+
+    def embed_many(self, cases: Sequence[Blocks], findings: Sequence[Sequence[Finding]]) -> list[Blocks]:
+        """Embed many cases, from the descriptors and the findings of each."""
+        analysis, model = self.analysis, self.model
+        diameter_mm = analysis.diameter_mm if isinstance(analysis, ComparesSizes) else lambda _: None
+        return [
+            {**blocks, **embed_traits(model, own), **embed_size(diameter_mm(own[0]) if own else None)}
+            for blocks, own in zip(embed_all(analysis, model, cases), findings, strict=True)
+        ]
 
     def scores(self, embedded: Blocks, gallery: Gallery) -> NDArray[np.float32]:
         """Compute the similarity of an embedded query to each case, (n,)."""
@@ -126,6 +143,13 @@ class Ranker:
                 self.model, self.analysis.scores(self.model, embedded, gallery), embedded, gallery
             )
         return within_size(scores, embedded, gallery)
+
+
+def embed_all(analysis: Measure, model: Model, cases: Sequence[Blocks]) -> list[Blocks]:
+    """Have an analysis embed each case's descriptors, all at once if it can."""
+    if isinstance(analysis, WorksInBulk):
+        return analysis.embed_many(model, cases)
+    return [analysis.embed(model, descriptors) for descriptors in cases]
 
 
 def one_name_each(patients: Sequence[Hashable]) -> PatientsAt:

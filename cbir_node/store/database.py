@@ -6,10 +6,11 @@ PostgreSQL ends a writer that falls silent, so a host that freezes holds up the 
 """
 
 import sqlite3
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import ArgumentError, DatabaseError, DBAPIError, InterfaceError, OperationalError
@@ -17,13 +18,17 @@ from sqlalchemy.orm import Session
 
 from cbir_node.errors import Refused, Unavailable
 
-__all__ = ["Database", "Session"]
+__all__ = ["Database", "Session", "give_way", "in_turns"]
+
+Item = TypeVar("Item")
 
 SQLITE_FILE = "catalog.sqlite"
 MIGRATIONS = Path(__file__).parent / "migrations"
 _WRITE_LOCK = 0x43424952
 _LOCK_WAIT_S = 60
 SILENT_WRITER_S = 30
+_TURN_S = 0.03
+"""SQLite has no queue for its lock. A writer that has waited less than 0.1 s tries again within 25 ms."""
 _TAKE_LOCK = text(
     "SELECT set_config('lock_timeout', :wait, true), "
     f"set_config('idle_in_transaction_session_timeout', :silence, true), pg_advisory_xact_lock({_WRITE_LOCK})"
@@ -53,7 +58,7 @@ class Database:
         """Open a session that reads one consistent view. Rows stay readable after it ends."""
         with self._session() as session:
             if self.is_sqlite:
-                session.execute(text("BEGIN"))
+                session.connection().exec_driver_sql("BEGIN")
             else:
                 session.execute(text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"))
             yield session
@@ -105,6 +110,19 @@ class Database:
             command.upgrade(options, "head")
 
 
+def give_way() -> None:
+    """Pause between two of a long job's transactions, so that a writer that is waiting gets the lock."""
+    time.sleep(_TURN_S)
+
+
+def in_turns(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    """Cut a long job into pieces for a transaction each, and let other writers in between them."""
+    for start in range(0, len(items), size):
+        if start:
+            give_way()
+        yield items[start : start + size]
+
+
 def _engine(url: str) -> Engine:
     if not url.startswith(("sqlite", "postgresql")):
         raise Refused("database.url must start with postgresql+psycopg:// or sqlite:///.")
@@ -130,7 +148,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 def _begin_immediate(session: Session, wait_s: float) -> None:
     if wait_s == _LOCK_WAIT_S:
-        session.execute(text("BEGIN IMMEDIATE"))
+        session.connection().exec_driver_sql("BEGIN IMMEDIATE")
         return
     session.execute(text(f"PRAGMA busy_timeout = {round(1000 * wait_s)}"))
     try:

@@ -13,15 +13,17 @@ from fastapi.testclient import TestClient
 from cbir_node.errors import Refused
 from cbir_node.logs import configure_logging
 from cbir_node.services.admin import backup
+from cbir_node.services.admin.exporting import export
 from cbir_node.services.intake.retention import purge_expired
 from cbir_node.services.pipeline import analyze
 from cbir_node.services.reader.lookup import similar_records
 from cbir_node.settings import load_settings
-from cbir_node.store.queries import cases
+from cbir_node.store.queries import cases, copying
 from cbir_node.web.app import create_app
 from testkit.programs import postgresql
-from testkit.sites import Bench, listening
+from testkit.sites import Bench, QuickBench, listening
 from testkit.studies import altered, block, pet_ct
+from tests.archive.holdings import chest
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -85,6 +87,46 @@ def test_a_backup_that_was_cut_off_is_never_restored(bench, tmp_path):
         backup.backup(bench.node, tmp_path / "backup")
     with pytest.raises(Refused, match="not a whole backup"):
         backup.restore(Bench(tmp_path / "restored").node, tmp_path / "backup")
+
+
+def test_a_backup_whose_catalog_is_damaged_is_refused_and_the_node_stays_empty(quick, tmp_path):
+    for number in (1, 2, 3):
+        quick.analyze(chest(number))
+    backup.backup(quick.node, tmp_path / "backup")
+    catalog = tmp_path / "backup" / "catalog.sqlite"
+    whole = catalog.read_bytes()
+    page = whole.index(b"Both have a spot") // 4096 * 4096
+    catalog.write_bytes(whole[:page] + bytes(4096) + whole[page + 4096 :])
+    restored = QuickBench(tmp_path / "restored")
+    with pytest.raises(Refused, match="damaged"):
+        backup.restore(restored.node, tmp_path / "backup")
+    catalog.write_bytes(whole)
+    backup.restore(restored.node, tmp_path / "backup")
+    assert lists(restored) == lists(quick)
+
+
+def test_a_study_that_is_purged_while_the_catalog_is_copied_is_whole_in_the_backup(
+    quick, tmp_path, monkeypatch
+):
+    copy_catalog, copy_files = copying.copy_catalog, backup._copy_files
+
+    def arrive_after_the_files(*arguments):
+        copy_files(*arguments)
+        monkeypatch.setattr(backup, "_copy_files", copy_files)
+        quick.analyze(chest(1))
+
+    def purge_meanwhile(*arguments):
+        assert purge_expired(quick.node, before=quick.time) == 1  # so the backup holds no lock
+        copy_catalog(*arguments)
+
+    quick.configure(reports__send_to=None)
+    with monkeypatch.context() as patch:
+        monkeypatch.setattr(backup, "_copy_files", arrive_after_the_files)
+        patch.setattr(copying, "copy_catalog", purge_meanwhile)
+        backup.backup(quick.node, tmp_path / "backup")
+    restored = QuickBench(tmp_path / "restored")
+    backup.restore(restored.node, tmp_path / "backup")
+    assert not quick.node.spool.names() and export(restored.node, "ACC00001", tmp_path / "files") == 5
 
 
 def test_metrics_and_readiness_name_no_patient_and_feed_the_example_alerts(bench):

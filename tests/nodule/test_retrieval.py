@@ -8,7 +8,7 @@ from cbir_node.analyses.contract import Example
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.explanation import explain
 from cbir_node.analyses.nodule.measuring import measure
-from cbir_node.analyses.nodule.ratings import RATINGS
+from cbir_node.analyses.nodule.ratings import RATINGS, networks_of, with_networks
 from cbir_node.domain.finding import Finding
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.retrieval.gallery import Gallery
@@ -99,7 +99,17 @@ def test_a_site_without_labels_gets_topics_and_one_with_few_cases_keeps_the_ship
     unlabelled = [replace(example, label=None) for example in as_examples(patches[:150])]
     model = analysis.fit(unlabelled)
     assert model.manifest["topics"]["method"] == "PairLDA"
-    assert analysis.embed(model, unlabelled[0].descriptors)["topics"].sum() == pytest.approx(1, abs=1e-4)
+    cases = [example.descriptors for example in unlabelled[:40]]
+    alone = [analysis.embed(model, case) for case in cases]
+    for together in (analysis.embed_many(model, cases), analysis.embed_many(model, analysis.prepared(cases))):
+        for one, other in zip(alone, together, strict=True):
+            assert one.keys() == other.keys() and all(np.allclose(one[k], other[k], atol=1e-4) for k in one)
+    fewer = with_networks(model, networks_of(model)[:1])  # other networks must not read the prepared ratings
+    (prepared,) = analysis.prepared(cases[:1])
+    assert np.array_equal(
+        analysis.embed(fewer, prepared)["vector"], analysis.embed(fewer, cases[0])["vector"]
+    )
+    assert alone[0]["topics"].sum() == pytest.approx(1, abs=1e-4)
     assert (
         analysis.fit(unlabelled[:5]).version == analysis.fit([]).version == analysis.shipped_model().version
     )

@@ -58,7 +58,13 @@ class Nodule:
         return similarity.fit_at_site(_shipped_model(), examples)
 
     def embed(self, model: Model, descriptors: Blocks) -> Blocks:
-        return similarity.embed(model, descriptors)
+        return similarity.embed_many(model, [descriptors])[0]
+
+    def embed_many(self, model: Model, cases: Sequence[Blocks]) -> list[Blocks]:
+        return similarity.embed_many(model, cases)
+
+    def prepared(self, cases: Sequence[Blocks]) -> list[Blocks]:
+        return similarity.with_ratings(self.shipped_model(), cases)
 
     def scores(self, model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32]:
         return similarity.scores(model, query, gallery)

@@ -1,6 +1,7 @@
 """The distance between two nodules: predicted ratings, appearance and topics in one vector."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numba
 import numpy as np
@@ -8,7 +9,13 @@ from numpy.typing import NDArray
 
 from cbir_node.analyses.contract import Example
 from cbir_node.analyses.nodule.description import appearance, local_features
-from cbir_node.analyses.nodule.ratings import networks_of, predict_ratings, rating_steps, rating_variance
+from cbir_node.analyses.nodule.ratings import (
+    networks_of,
+    predict_ratings,
+    rating_steps,
+    rating_variance,
+    with_networks,
+)
 from cbir_node.analyses.nodule.rays import Floats
 from cbir_node.domain.case import Blocks
 from cbir_node.retrieval.gallery import Gallery
@@ -17,23 +24,37 @@ from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import at_most, label_array
 from cbir_node.retrieval.scan import squared_distance_matrix, squared_distances, unit_spread
 from cbir_node.retrieval.topics.fitting import FEWEST_PATIENTS, Candidates, train_topics, usable_classes
-from cbir_node.retrieval.topics.space import COORDINATES, embed_topics, topic_weight
+from cbir_node.retrieval.topics.space import COORDINATES, topic_weight, topics_of_many
 
 _MOST_CASES = 20_000
 _CANDIDATES = Candidates(weight=(0.0, 0.1, 0.25, 0.5))
 """Topics must earn their weight: unasked, they make the neighbors' ratings agree less."""
 _AXES = 24
+_BATCH = 256
 _APPEARANCE_SHARE = 0.7
 _DOUBT_WEIGHT = 0.4
 _NEARLY_IDENTICAL = np.float32(0.003)
 
 
-def embed(model: Model, descriptors: Blocks) -> Blocks:
-    """Turn a nodule's rays into one vector, and the doubt about its predicted ratings."""
-    rays = descriptors["rays"]
-    logits = predict_ratings(networks_of(model), rays[None])
-    look = _features(model, logits, rays[None]) @ model.arrays["look.projection"]
-    topics = embed_topics(model, local_features(rays))
+def embed_many(model: Model, cases: Sequence[Blocks]) -> list[Blocks]:
+    """Turn each nodule's rays into one vector, and the doubt about its predicted ratings."""
+    embedded: list[Blocks] = []
+    for start in range(0, len(cases), _BATCH):
+        batch = cases[start : start + _BATCH]
+        blocks = _embedded(model, _rays(batch), _logits(model, batch))
+        embedded += [{name: rows[i : i + 1] for name, rows in blocks.items()} for i in range(len(batch))]
+    return embedded
+
+
+def with_ratings(model: Model, cases: Sequence[Blocks]) -> list[Blocks]:
+    """Add the predicted ratings to each nodule's descriptors. Any model with the same networks reads them."""
+    name = _ratings_block(model)
+    return [{**case, name: logits} for case, logits in zip(cases, _logits(model, cases), strict=True)]
+
+
+def _embedded(model: Model, rays: Floats, logits: Floats) -> Blocks:
+    look = _features(model, logits, rays) @ model.arrays["look.projection"]
+    topics = topics_of_many(model, list(local_features(rays)))
     weight = topic_weight(model)
     parts = [look * (1 - weight) ** 0.5, topics[COORDINATES] * weight**0.5] if weight else [look]
     doubt = np.maximum(rating_variance(logits) - model.arrays["look.least_variance"], 0)
@@ -83,7 +104,7 @@ def fit_look(logits: Floats, rays: Floats) -> Model:
 
 def fit_topics(base: Model, examples: Sequence[Example], logits: Floats) -> Model:
     """Give the base model topics from these cases, unless they are too few."""
-    rays = _rays(examples)
+    rays = _rays([example.descriptors for example in examples])
     look = _features(base, logits, rays) @ base.arrays["look.projection"]
     topics = train_topics(
         list(local_features(rays)),
@@ -102,7 +123,7 @@ def fit_label_axes(base: Model, examples: Sequence[Example], logits: Floats) -> 
     known = classes != ""
     if len(np.unique(patients[known])) < FEWEST_PATIENTS:
         return base
-    features = _features(base, logits, _rays(examples))[known]
+    features = _features(base, logits, _rays([example.descriptors for example in examples]))[known]
     projection, share = with_label_axes(
         base.arrays["look.projection"], features, classes[known], patients[known]
     )
@@ -117,12 +138,25 @@ def fit_at_site(shipped: Model, examples: Sequence[Example]) -> Model:
     chosen = [
         examples[i] for group in (labelled, ~labelled) for i in at_most(np.flatnonzero(group), _MOST_CASES)
     ]
-    logits = predict_ratings(networks_of(shipped), _rays(chosen))
+    logits = _logits(shipped, [example.descriptors for example in chosen])
     return fit_label_axes(fit_topics(shipped, chosen, logits), chosen, logits)
 
 
-def _rays(examples: Sequence[Example]) -> Floats:
-    return np.stack([example.descriptors["rays"] for example in examples])
+def _rays(cases: Sequence[Blocks]) -> Floats:
+    return np.stack([case["rays"] for case in cases])
+
+
+def _logits(model: Model, cases: Sequence[Blocks]) -> Floats:
+    """Predict the cases' ratings, unless `with_ratings` has done so with the same networks."""
+    if all(len(case) > 1 and _ratings_block(model) in case for case in cases):
+        return np.stack([case[_ratings_block(model)] for case in cases])
+    return predict_ratings(networks_of(model), _rays(cases))
+
+
+@lru_cache(maxsize=4)
+def _ratings_block(model: Model) -> str:
+    networks = with_networks(Model({}, {}), networks_of(model))
+    return f"ratings by {networks.version}"
 
 
 def _features(model: Model, logits: Floats, rays: Floats) -> Floats:

@@ -14,7 +14,7 @@ from cbir_node.retrieval.quality import Indices, at_most, label_array, patient_s
 from cbir_node.retrieval.scan import squared_distance_matrix, unit_spread
 from cbir_node.retrieval.topics.cca import associate_classes
 from cbir_node.retrieval.topics.lda import fit_pair_lda
-from cbir_node.retrieval.topics.space import pair_mixtures, words_of
+from cbir_node.retrieval.topics.space import documents_of, pair_mixtures
 from cbir_node.retrieval.topics.words import Bag, Vocabulary, fit_vocabulary, word_counts
 
 Distances = Callable[[Indices, Indices], NDArray[np.floating]]
@@ -110,7 +110,7 @@ class _Corpus:
         """Fit topics on some cases, and return them with the square roots of those cases' mixtures."""
         vocabulary = self.vocabulary(settings.words)
         size = len(vocabulary.centroids) if vocabulary else settings.words
-        documents = [words_of(vocabulary, self.bags[i]) for i in cases]
+        documents = documents_of(vocabulary, [self.bags[i] for i in cases])
         topic_words = fit_pair_lda(documents, size, settings.topics, settings.alpha)
         return topic_words, np.sqrt(pair_mixtures(word_counts(documents, size), topic_words, settings.alpha))
 

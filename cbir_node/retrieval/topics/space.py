@@ -3,6 +3,9 @@
 Every function takes a model without topics, or a case without local features, and then leaves topics out.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +20,7 @@ MIXTURE = "topics"
 """The block of a case's topic mixture: the source topics, then the target topics. It sums to 1."""
 COORDINATES = "association"
 """The block in which squared distance is topic distance: 0 if equal, and 1 for the average pair."""
+_BAGS_AT_ONCE = 32
 
 
 def has_topics(model: Model) -> bool:
@@ -30,13 +34,18 @@ def topic_weight(model: Model) -> float:
 
 def embed_topics(model: Model, bag: Bag) -> dict[str, NDArray[np.float32]]:
     """Compute a case's `MIXTURE` and `COORDINATES`, one row each."""
-    if not has_topics(model) or not len(bag):
+    return topics_of_many(model, [bag]) if len(bag) else {}
+
+
+def topics_of_many(model: Model, bags: Sequence[Bag]) -> dict[str, NDArray[np.float32]]:
+    """Compute `MIXTURE` and `COORDINATES` with a row for each bag. No bag may be empty."""
+    if not has_topics(model):
         return {}
     topic_words = model.arrays["topics.topic_words"]
-    counts = word_counts([words_of(_vocabulary(model), bag)], topic_words.shape[2])
-    mixture = pair_mixtures(counts, topic_words, model.manifest["topics"]["alpha"])
-    coordinates = (np.sqrt(mixture) - model.arrays["topics.center"]) @ model.arrays["topics.projection"]
-    return {MIXTURE: mixture, COORDINATES: coordinates}
+    counts = word_counts(documents_of(_vocabulary(model), bags), topic_words.shape[2])
+    mixtures = pair_mixtures(counts, topic_words, model.manifest["topics"]["alpha"])
+    coordinates = (np.sqrt(mixtures) - model.arrays["topics.center"]) @ model.arrays["topics.projection"]
+    return {MIXTURE: mixtures, COORDINATES: coordinates}
 
 
 def topic_scores(model: Model, query: Blocks, gallery: Gallery) -> NDArray[np.float32] | None:
@@ -58,12 +67,19 @@ def blend_topics(
     return _mixed(scores, topic_weight(model), query, gallery)
 
 
-def words_of(vocabulary: Vocabulary | None, bag: Bag) -> NDArray[np.intp]:
-    """Turn a bag of features into word numbers.
+def documents_of(vocabulary: Vocabulary | None, bags: Sequence[Bag]) -> list[NDArray[np.intp]]:
+    """Turn each bag of features into word numbers.
 
-    Without a vocabulary, the bag is one column of word numbers.
+    Without a vocabulary, a bag is one column of word numbers.
     """
-    return vocabulary.words(bag) if vocabulary else bag[:, 0].astype(np.intp)
+    documents = []
+    for start in range(0, len(bags), _BAGS_AT_ONCE):
+        some = bags[start : start + _BAGS_AT_ONCE]
+        features = np.concatenate(some)
+        words = vocabulary.words(features) if vocabulary else features[:, 0].astype(np.intp)
+        ends = accumulate(map(len, some), initial=0)
+        documents += [words[first:last] for first, last in pairwise(ends)]
+    return documents
 
 
 def pair_mixtures(

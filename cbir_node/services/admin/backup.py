@@ -2,25 +2,71 @@
 
 A backup is laid out like a `data_dir` on SQLite, whichever database the node uses.
 """
+# ruff: noqa: PTH103, PTH116, PTH120, PTH123 - pathlib costs more than copying a small file
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from cbir_node.errors import Refused
 from cbir_node.services.hashes import KEY_FILE, keyed_hash
 from cbir_node.services.node import Node
 from cbir_node.services.serve_lock import only_one_serving
-from cbir_node.store.database import SQLITE_FILE, Database
-from cbir_node.store.files.working_sets import WorkingSets
+from cbir_node.store.database import SQLITE_FILE, Database, Session
+from cbir_node.store.files.working_sets import CASES, path_in_data_dir
 from cbir_node.store.queries import copying, counters
 
-_FOLDERS = ("spool", "cases")
+_SPOOL = "spool"
 _WHOLE = "backup-is-whole"
 _MOST_ROUNDS = 5
+_MOST_OPEN_FILES = 500
 _IDS_SINCE_BACKUP = 100_000
 """A restored node skips so many ids, since logs and links hold those given out after the backup."""
+
+
+class _Mirror:
+    """Copies files from one folder to the same place in another, and remembers what it has copied.
+
+    A file's name is its path from either folder.
+    """
+
+    def __init__(self, source: Path, target: Path) -> None:
+        self._source, self._target = source, target
+        self.copied: dict[str, tuple[int, int]] = {}
+        """The size and the time of change that each file had."""
+
+    def copy(self, name: str) -> None:
+        """Copy a file, unless the copy is up to date or the file has just been deleted."""
+        if file := self.open_if_changed(name):
+            self.copy_open(name, file)
+
+    def open_if_changed(self, name: str) -> BinaryIO | None:
+        path = f"{self._source}/{name}"
+        with suppress(FileNotFoundError):
+            if name not in self.copied or self.copied[name] != _stamp(os.stat(path)):
+                return open(path, "rb", buffering=0)
+        return None
+
+    def copy_open(self, name: str, file: BinaryIO) -> None:
+        """Copy a file that is open, even if it has been deleted since, and close it."""
+        path = f"{self._target}/{name}"
+        with file:
+            stamp = _stamp(os.fstat(file.fileno()))  # taken first, so that a change meanwhile shows
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as copy:
+                shutil.copyfileobj(file, copy)
+        self.copied[name] = stamp
+
+    def drop_deleted(self, needed: Collection[str]) -> None:
+        """Delete the copies of files that were purged or forgotten meanwhile, unless they are needed."""
+        for name in [one for one in self.copied if one not in needed]:
+            if not (self._source / name).exists():
+                (self._target / name).unlink()
+                del self.copied[name]
 
 
 def backup(node: Node, folder: Path) -> int:
@@ -31,23 +77,24 @@ def backup(node: Node, folder: Path) -> int:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     keyed_hash(node)  # makes the key, if nothing has needed it yet
     shutil.copy(data_dir / KEY_FILE, folder)
+    mirror = _Mirror(data_dir, folder)
+    with node.database.reading() as session:
+        working_sets = _working_sets(session)
     # Files are copied before and after the catalog. A working set that it names is then missed only if it
     # was both made and replaced in between, and another round settles that.
+    _copy_files(mirror, data_dir, working_sets)
     for _ in range(_MOST_ROUNDS):
-        _copy_files(data_dir, folder)
-        needed = _copy_catalog(node, folder)
-        _copy_files(data_dir, folder)
-        if all(path.exists() and path.stat().st_size >= size for path, size in needed.items()):
+        spooled, working_sets = _copy_catalog(node, mirror, folder)
+        _copy_files(mirror, data_dir, working_sets)
+        needed = spooled | dict.fromkeys(working_sets, 1)
+        if all(name in mirror.copied and mirror.copied[name][0] >= size for name, size in needed.items()):
             break
     else:
         raise Refused("Files that the catalog names are missing from data_dir, so the backup is not whole.")
-    files = _files(folder)
-    for path in files:
-        if path not in needed and not (data_dir / path.relative_to(folder)).exists():
-            path.unlink()  # purged or forgotten meanwhile
+    mirror.drop_deleted(needed)
     os.sync()
     (folder / _WHOLE).touch()
-    return len(_files(folder))
+    return len(mirror.copied)
 
 
 def restore(node: Node, folder: Path) -> None:
@@ -61,18 +108,14 @@ def restore(node: Node, folder: Path) -> None:
     with only_one_serving(node):
         with node.database.reading() as session:
             copying.require_empty(session)
-        if any(not (folder / path.relative_to(data_dir)).exists() for path in _files(data_dir)):
+        names = list(_files(folder, _SPOOL, CASES))
+        if not set(names).issuperset(_files(data_dir, _SPOOL, CASES)):
             raise Refused(f"{data_dir} already holds studies. Restore into an empty data_dir.")
-        _copy_files(folder, data_dir)
+        mirror = _Mirror(folder, data_dir)
+        for name in names:
+            mirror.copy(name)
         shutil.copy(folder / KEY_FILE, data_dir)
-        scratch = data_dir / "restoring"  # an older backup is migrated there, and stays as it is
-        scratch.mkdir(exist_ok=True)
-        shutil.copyfile(folder / SQLITE_FILE, scratch / SQLITE_FILE)
-        os.sync()
-        try:
-            _copy_from(Database(None, scratch), node, _IDS_SINCE_BACKUP)
-        finally:
-            shutil.rmtree(scratch)
+        _restore_catalog(node, folder)
 
 
 def move_to_postgresql(node: Node) -> int:
@@ -83,57 +126,72 @@ def move_to_postgresql(node: Node) -> int:
     if not (data_dir / SQLITE_FILE).exists():
         raise Refused(f"There is no {SQLITE_FILE} in {data_dir} to move.")
     with only_one_serving(node):
-        count = _copy_from(Database(None, data_dir), node)
+        with closing(Database(None, data_dir)) as source:
+            with source.writing() as session:
+                counters.set_to(session, counters.DATA_DIR, node.data_dir.id)
+            with source.reading() as session:
+                copying.copy_catalog(session, node.database)
+                count = copying.count_rows(session)
         # A stale copy would keep the names of patients who are later forgotten.
         for path in data_dir.glob(f"{SQLITE_FILE}*"):
             path.unlink()
     return count
 
 
-def _copy_from(source: Database, node: Node, skipped_ids: int = 0) -> int:
+def _restore_catalog(node: Node, folder: Path) -> None:
+    scratch = node.settings.data_dir / "restoring"  # an older backup is migrated there, and stays as it is
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
     try:
-        with source.reading() as old, node.database.writing(is_long=True) as new:
-            count = copying.copy_catalog(old, new, skipped_ids)
-            counters.set_to(new, counters.DATA_DIR, node.data_dir.id)
-            return count
+        shutil.copyfile(folder / SQLITE_FILE, scratch / SQLITE_FILE)
+        os.sync()
+        with closing(Database(None, scratch)) as source:
+            if not copying.is_sound(source):
+                raise Refused(f"The catalog in {folder} is damaged. Restore another backup.")
+            with source.writing() as session:
+                copying.skip_ids(session, _IDS_SINCE_BACKUP)
+                counters.set_to(session, counters.DATA_DIR, node.data_dir.id)
+            with source.reading() as session:
+                copying.copy_catalog(session, node.database)
     finally:
-        source.close()
+        shutil.rmtree(scratch)
 
 
-def _copy_catalog(node: Node, folder: Path) -> dict[Path, int]:
-    """Copy the catalog into the backup, and return the least size of each file that the copy names."""
+def _copy_catalog(node: Node, mirror: _Mirror, folder: Path) -> tuple[dict[str, int], list[str]]:
+    """Copy the catalog into the backup. Give the spool files that it names by size, and its working sets."""
     (folder / SQLITE_FILE).unlink(missing_ok=True)
-    target, working_sets = Database(None, folder), WorkingSets(folder)
-    try:
-        with node.database.reading() as old, target.writing() as new:
-            # A crawl deletes spool files within seconds, so writers wait while the newest are saved.
-            with node.database.writing(is_long=True):
-                spooled = copying.named_spool_files(old)
-                for name in spooled:
-                    _copy_file(node.spool.path(name), folder / "spool" / name)
-            copying.copy_catalog(old, new)
-            needed = {folder / "spool" / name: size for name, size in spooled.items()}
-            return needed | {working_sets.path(*named): 1 for named in copying.named_working_sets(old)}
-    finally:
-        target.close()
+    with node.database.reading() as session, closing(Database(None, folder)) as target, ExitStack() as stack:
+        # A crawl deletes spool files within seconds, so writers wait while the newest are opened.
+        with node.database.writing():
+            spooled = {f"{_SPOOL}/{name}": size for name, size in copying.named_spool_files(session).items()}
+            changed = ((name, file) for name in spooled if (file := mirror.open_if_changed(name)))
+            opened = {name: stack.enter_context(file) for name, file in islice(changed, _MOST_OPEN_FILES)}
+        for name, file in opened.items():
+            mirror.copy_open(name, file)
+        copying.copy_catalog(session, target)
+        return spooled, _working_sets(session)
 
 
-def _copy_files(source: Path, target: Path) -> None:
-    for path in _files(source):
-        _copy_file(path, target / path.relative_to(source))
+def _copy_files(mirror: _Mirror, data_dir: Path, working_sets: Collection[str]) -> None:
+    for name in working_sets:
+        if name not in mirror.copied:  # it never changes
+            mirror.copy(name)
+    for name in _files(data_dir, _SPOOL):
+        mirror.copy(name)
 
 
-def _copy_file(path: Path, copy: Path) -> None:
-    """Copy a file, unless the copy is up to date or the file has just been deleted."""
-    with suppress(FileNotFoundError):
-        before, held = path.stat(), copy.stat() if copy.exists() else None
-        if not held or (held.st_size, held.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-            os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))  # so a change meanwhile shows
+def _working_sets(session: Session) -> list[str]:
+    return [path_in_data_dir(study_id, name) for study_id, name in copying.named_working_sets(session)]
 
 
-def _files(root: Path) -> list[Path]:
-    return [
-        Path(parent, name) for top in _FOLDERS for parent, _, names in os.walk(root / top) for name in names
-    ]
+def _files(root: Path, *folders: str) -> Iterator[str]:
+    """List the files below some of the root's folders, as paths from the root."""
+    for folder in folders:
+        with suppress(FileNotFoundError), os.scandir(f"{root}/{folder}") as listing:
+            for entry in list(listing):
+                name = f"{folder}/{entry.name}"
+                yield from _files(root, name) if entry.is_dir() else [name]
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

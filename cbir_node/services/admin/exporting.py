@@ -4,6 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
+from cbir_node.domain.states import UNFINISHED
 from cbir_node.errors import Refused
 from cbir_node.services.node import Node
 from cbir_node.services.search.study_keys import find_studies
@@ -35,12 +36,15 @@ def export(node: Node, typed: str, folder: Path) -> int:
 def export_reports(node: Node, typed: str, folder: Path) -> int:
     """Write the current SR and page of each study, whether or not they were sent. Returns how many files."""
     with node.database.reading() as session:
-        reports = outbox.current_reports(session, [study.id for study in find_studies(session, typed)])
+        found = find_studies(session, typed)
+        reports = outbox.current_reports(session, [study.id for study in found])
         files = {
             f"{row.modality}.{row.uid}.dcm": outbox.content(row)
             for report in reports.values()
             for row in report.objects
         }
+    if not files and any(study.state in UNFINISHED for study in found):
+        raise Refused("That study is not finished yet. `status` shows what it waits for.")
     if not files:
         raise Refused("That study has no report. Only an eligible study that the PACS sent gets one.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -17,9 +17,10 @@ from cbir_node.services.intake import cataloging, do_not_fetch
 from cbir_node.services.intake.queue import cancel_analysis
 from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.node import Node
-from cbir_node.services.pipeline.erasure import erase
+from cbir_node.services.pipeline.erasure import erase, search_reports
 from cbir_node.services.search.study_keys import Ambiguous, find_studies
 from cbir_node.services.states import change_state
+from cbir_node.store import wiping
 from cbir_node.store.database import Session
 from cbir_node.store.queries import archive_studies, erasure, outbox, studies
 from cbir_node.store.tables.studies import StudyRow
@@ -75,6 +76,8 @@ def find_target(node: Node, typed: str, *, whole_patient: bool = False) -> Targe
 
 def forget(node: Node, target: Target, actor: str) -> None:
     """Delete a patient's or a study's rows and files. Call `wipe` afterward to clear the free pages."""
+    with node.database.reading() as session:
+        searched = search_reports(session, target.uids)
     with node.database.writing(is_long=True) as session:
         action = f"forgot the {'patient' if target.patient else 'study'}"
         audit.note(node, session, audit.Actor(actor, ""), action, [study.id for study in target.studies])
@@ -82,15 +85,15 @@ def forget(node: Node, target: Target, actor: str) -> None:
         uids = [study.uid for study in target.studies] if target.spared else target.uids
         do_not_fetch.add(node, session, uids, target.patient, [study.patient for study in target.spared])
         forget_history(session, target.studies, target.patient)
-        erase(node, session, target.uids)
+        erase(node, session, target.uids, searched)
         if target.patient:
             _drop_strays(node, session, target.patient)
             _drop_as_former(node, session, target.patient)
 
 
 def wipe(node: Node) -> None:
-    """Rewrite the database without the traces of deleted rows. Other writers wait meanwhile."""
-    erasure.scrub(node.database)
+    """Clear the traces of deleted rows from the database's files."""
+    wiping.wipe(node.database)
 
 
 def _catalogued(session: Session, typed: str) -> Sequence[StudyRow]:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from cbir_node.domain.states import State
 from cbir_node.errors import NotFound, Refused
 from cbir_node.services.access import audit
-from cbir_node.services.admin.retrying import retry_study
+from cbir_node.services.admin.retrying import STUDIES_A_TURN, retry_study
 from cbir_node.services.intake.queue import ANALYZE
 from cbir_node.services.node import Node
 from cbir_node.services.search.study_keys import require_study
+from cbir_node.store.database import in_turns
 from cbir_node.store.queries import conflicts, labels, overview, studies, study_lists
 from cbir_node.store.queries.study_lists import Selection
 from cbir_node.store.tables.jobs import JobRow
@@ -80,8 +81,11 @@ def send_kept_reports(node: Node, actor: audit.Actor) -> int:
     with node.database.reading() as session:
         study_ids = overview.with_kept_report(session)
     count = 0
-    for study_id in study_ids:
-        with suppress(Refused):  # it was forgotten meanwhile
-            retry(node, actor, study_id)
-            count += 1
+    for some in in_turns(study_ids, STUDIES_A_TURN):
+        with node.database.writing() as session:
+            for study in study_lists.rows(session, some):
+                with suppress(Refused):  # it has been sent and purged meanwhile
+                    retry_study(node, session, study)
+                    audit.note(node, session, actor, "retried the study", [study.id])
+                    count += 1
     return count

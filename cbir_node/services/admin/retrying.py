@@ -7,9 +7,11 @@ from cbir_node.services.intake.queue import analyze_again
 from cbir_node.services.node import Node
 from cbir_node.services.search.study_keys import find_studies
 from cbir_node.services.states import come_to_rest
-from cbir_node.store.database import Session
-from cbir_node.store.queries import outbox, studies
+from cbir_node.store.database import Session, in_turns
+from cbir_node.store.queries import outbox, studies, study_lists
 from cbir_node.store.tables.studies import StudyRow
+
+STUDIES_A_TURN = 25
 
 
 def retry(node: Node, typed: str | None) -> list[str]:
@@ -19,13 +21,18 @@ def retry(node: Node, typed: str | None) -> list[str]:
     Returns a line for each study. One that cannot be retried is named, and holds up no other.
     """
     lines, refused = [], 0
-    with node.database.writing() as session:
-        for study in _troubled(session) if typed is None else find_studies(session, typed):
-            try:
-                lines.append(f"{study.uid}: {retry_study(node, session, study)}")
-            except Refused as refusal:
-                lines.append(f"{study.uid}: not retried. {refusal}")
-                refused += 1
+    with node.database.reading() as session:
+        study_ids = [
+            one.id for one in (_troubled(session) if typed is None else find_studies(session, typed))
+        ]
+    for some in in_turns(study_ids, STUDIES_A_TURN):
+        with node.database.writing() as session:
+            for study in study_lists.rows(session, some):
+                try:
+                    lines.append(f"{study.uid}: {retry_study(node, session, study)}")
+                except Refused as refusal:
+                    lines.append(f"{study.uid}: not retried. {refusal}")
+                    refused += 1
     if lines and refused == len(lines):
         raise Refused("\n".join(lines))
     return lines

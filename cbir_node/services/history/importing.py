@@ -18,6 +18,7 @@ from cbir_node.services.history.registry_files import read_registry
 from cbir_node.services.intake.history_entries import keep_results
 from cbir_node.services.learning.table_files import MOST_BYTES
 from cbir_node.services.node import Node
+from cbir_node.store.database import in_turns
 from cbir_node.store.queries import history
 
 _HL7_START = re.compile(rb"\s*(MSH|FHS|BHS)\|")
@@ -53,8 +54,7 @@ def import_outcomes(
     with node.database.writing() as session:
         audit.note(node, session, actor, "imported outcomes", detail=f"{len(numbered)} entries")
         before = history.count_suggestions(session)
-    for start in range(0, len(numbered), history.PAGE):  # short transactions, since a study may be waiting
-        page = numbered[start : start + history.PAGE]
+    for page in in_turns(numbered, history.PAGE):
         with node.database.writing() as session:
             made.new += keep_results(node, session, [entry for _, entry in page], actor)
         _note_matches(node, made, page)
@@ -113,8 +113,8 @@ def _issuers(node: Node, patients: Mapping[int, Patient]) -> dict[int, str | Non
     with node.database.reading() as session:
         everywhere = history.issuers(session)
         for start in range(0, len(ids), history.PAGE):
-            holders = history.holders(session, ids[start : start + history.PAGE])
-            known |= {one: {study.patient for study in own} for one, own in holders.items() if own}
+            holders = history.patients(session, ids[start : start + history.PAGE])
+            known |= {one: set(own.values()) for one, own in holders.items() if own}
     found: dict[int, str | None] = {}
     assumed = set()
     for number, patient in patients.items():
@@ -137,9 +137,9 @@ def _issuers(node: Node, patients: Mapping[int, Patient]) -> dict[int, str | Non
 
 def _note_matches(node: Node, made: Import, page: Sequence[tuple[int, Entry]]) -> None:
     with node.database.reading() as session:
-        holders = history.holders(session, {one.id for _, entry in page for one in entry.patients})
+        holders = history.patients(session, {one.id for _, entry in page for one in entry.patients})
     for number, entry in page:
-        pairs = [(one, {study.patient for study in holders[one.id]}) for one in entry.patients]
+        pairs = [(one, set(holders[one.id].values())) for one in entry.patients]
         if not any(own for _, own in pairs):
             made.unknown += 1
         elif not any(is_about(one, holder, own) for one, own in pairs for holder in own):

@@ -10,9 +10,8 @@ from cbir_node.domain.states import State
 from cbir_node.services.hashes import patient_hash
 from cbir_node.services.history.ownership import dossiers, reports_on
 from cbir_node.services.node import Node
-from cbir_node.store.database import Session
+from cbir_node.store.database import Session, give_way
 from cbir_node.store.queries import archive_studies, history, studies
-from cbir_node.store.tables.archive import OPEN
 from cbir_node.store.tables.history import HistoryRow
 from cbir_node.store.tables.studies import StudyRow
 
@@ -31,20 +30,23 @@ def drop_unknown(node: Node) -> bool:
             return False
     with node.database.writing() as session:
         rows = history.unchecked(session, *limits)
-        own = {row.id: studies.require(session, row.study_id) for row in rows if row.study_id}
-        holders = history.holders(session, {own.get(row.id, row).patient_id for row in rows})
+        own = studies.by_ids(session, {row.study_id for row in rows if row.study_id})
+        holders = history.holders(session, {own.get(row.study_id or 0, row).patient_id for row in rows})
+        awaited = archive_studies.awaited_among(session, {patient_hash(node, one) for one in holders})
         unknown = []
         for row in rows:
-            study = own.get(row.id)
+            study = own.get(row.study_id or 0)
             patient = study.patient if study else row.patient
             others = [one for one in holders[patient.id] if _may_own(one.patient, patient)]
-            if any(map(_is_indexed, filter(None, [study, *others]))) or _is_awaited(node, session, patient):
+            is_awaited = patient.has_id and patient_hash(node, patient.id) in awaited
+            if any(map(_is_indexed, filter(None, [study, *others]))) or is_awaited:
                 row.kept_at = now
             else:
                 unknown.append(row)
         history.delete_entries(session, unknown)
     if unknown:
         log.info("Deleted %d history entries of patients who are not in the index.", len(unknown))
+    give_way()
     return True
 
 
@@ -93,9 +95,3 @@ def _may_own(holder: Patient, stated: Patient) -> bool:
 def _is_indexed(study: StudyRow) -> bool:
     """Tell whether a study is in the index, or may yet be."""
     return study.state != State.NOT_ELIGIBLE
-
-
-def _is_awaited(node: Node, session: Session, patient: Patient) -> bool:
-    """Tell whether the crawl has seen a study with this patient ID, and has yet to fetch it."""
-    seen = archive_studies.of_patient(session, patient_hash(node, patient.id)) if patient.has_id else ()
-    return any(one.step in OPEN for one in seen)

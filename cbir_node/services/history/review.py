@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cbir_node.domain.finding import Finding
 from cbir_node.errors import Refused
 from cbir_node.services.access import audit
-from cbir_node.services.history.labelling import case_of, give_label
+from cbir_node.services.history.labelling import case_of, give_labels
 from cbir_node.services.history.ownership import dossiers
 from cbir_node.services.history.reading import READ
 from cbir_node.services.node import Node
@@ -55,7 +55,7 @@ def decide(node: Node, actor: audit.Actor, proposal_id: int, *, is_accepted: boo
         if row.category not in node.settings.labels.of(row.analysis):
             raise Refused(f"labels.{row.analysis} no longer has {row.category}. Reject the proposal.")
         detail = f"{was or 'none'} to {row.category}, as proposed from a {proposal.entry.kind} entry"
-        give_label(session, case, row, Stand.ACCEPTED)
+        give_labels(session, {case: row}, Stand.ACCEPTED)
         audit.note(node, session, actor, "set a label", case.study_ids, detail=detail)
 
 

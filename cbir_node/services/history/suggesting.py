@@ -74,10 +74,10 @@ class Suggester:
             for analysis, study in _nearest_studies(row, dossier).items()
             if (one := self._for(row, study, [case for case in cases[study.id] if case.analysis == analysis]))
         ]
-        sure = [one for one in found if one.is_sure]
+        sure = {(one.case, one.category) for one in found if one.is_sure}
         return [
             one
-            if all(implies(one.category, to.category, self._synonyms) for to in sure if to.case is one.case)
+            if all(implies(one.category, other, self._synonyms) for case, other in sure if case is one.case)
             else replace(one, is_sure=False)
             for one in found
         ]

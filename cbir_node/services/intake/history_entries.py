@@ -48,13 +48,18 @@ def keep_results(node: Node, session: Session, entries: Sequence[Entry], actor: 
     held = defaultdict(list)
     for row in history.by_keys(session, keys):
         held[row.key].append(row)
-    holders = history.holders(session, {one.id for entry in entries for one in entry.patients})
+    holders = history.patients(session, {one.id for entry in entries for one in entry.patients})
     changed, concerned = 0, set[int]()
     for key, entry in zip(keys, entries, strict=True):
-        own = [study for one in entry.patients for study in holders[one.id] if is_linked(one, study.patient)]
+        own = [
+            study_id
+            for one in entry.patients
+            for study_id, holder in holders[one.id].items()
+            if is_linked(one, holder)
+        ]
         if not _is_forgotten(node, session, entry, own) and _keep(node, session, key, entry, held[key]):
             changed += 1
-            concerned.update(study.id for study in own[-1:])
+            concerned.update(own[-1:])
     if concerned:
         audit.note(node, session, actor, "added to the history", concerned)
     return changed
@@ -74,11 +79,11 @@ def _keep(node: Node, session: Session, key: str, entry: Entry, held: list[Histo
     return bool(updated)
 
 
-def _is_forgotten(node: Node, session: Session, entry: Entry, own: Sequence[StudyRow]) -> bool:
+def _is_forgotten(node: Node, session: Session, entry: Entry, own: Sequence[int]) -> bool:
     """Tell whether its patient or its study was forgotten, and has not been sent to the node since."""
     named = [] if own else [_Named("", one) for one in entry.patients]
     named += [_Named(key, Patient()) for key in entry.study_keys if key.count(".") > 2]
-    welcome = without_forgotten(node, session, named)
+    welcome = without_forgotten(node, session, named) if named else []
     return any(one not in welcome and not studies.by_uid(session, one.uid) for one in named)
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from scipy.cluster.hierarchy import DisjointSet
 
 from cbir_node.analyses.contract import Analysis, Example
+from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
-from cbir_node.retrieval.ranking import Candidates, Query, one_name_each
+from cbir_node.retrieval.ranking import Candidates, Query, Ranker, WorksInBulk, one_name_each
 from cbir_node.services.node import Node
 from cbir_node.services.search.similar_cases import ranker
 from cbir_node.store.queries import cases
@@ -46,27 +47,38 @@ class Member:
 def load_cohort(node: Node, analysis: Analysis) -> list[Member]:
     """Load the searchable cases of an analysis, with a number for each patient."""
     categories = node.settings.labels.of(analysis.name)
-    people = DisjointSet()
-    listed = []
     with node.database.reading() as session:
-        for row in cases.searchable(session, analysis.name, analysis.feature_version):
-            first, *others = sorted(row.study.aliases)
-            for alias in (first, *others):
-                people.add(alias)
-                people.merge(first, alias)
-            found = tuple(map(Finding.from_json, row.findings[:1]))
-            label = row.label if row.label in categories else None
-            listed.append((row.id, row.group, label, first, zlib.crc32(row.study.uid.encode()), found))
-        patients: dict[str, tuple[int, int]] = {}
-        for *_, alias, lot, _ in listed:
-            patients.setdefault(people[alias], (len(patients), lot))
-        chosen = sorted(sorted(listed, key=lambda entry: (entry[2] is None, entry[4]))[:MOST_CASES])
-        descriptors = cases.descriptors(session, [entry[0] for entry in chosen])
-    members = []
-    for case_id, group, label, alias, _, found in chosen:
-        patient, lot = patients[people[alias]]
-        members.append(Member(case_id, group, Example(descriptors[case_id], patient, label), lot, found))
+        listed = [
+            one if one.label in categories else one._replace(label=None)
+            for one in cases.listing(session, analysis.name, analysis.feature_version)
+        ]
+        chosen = sorted(sorted(listed, key=lambda one: (one.label is None, _lot(one)))[:MOST_CASES])
+        ids = [one.case_id for one in chosen]
+        by_id, findings = cases.descriptors(session, ids), cases.first_findings(session, ids)
+    descriptors = [by_id[case_id] for case_id in ids]
+    if descriptors and isinstance(analysis, WorksInBulk):
+        descriptors = analysis.prepared(descriptors)
+    patients, members = _patients(listed), []
+    for one, described in zip(chosen, descriptors, strict=True):
+        patient, lot = patients[one.case_id]
+        example = Example(described, patient, one.label)
+        members.append(Member(one.case_id, one.group, example, lot, findings[one.case_id]))
     return members
+
+
+def _patients(listed: Sequence[cases.Listed]) -> dict[int, tuple[int, int]]:
+    """Give each case its patient's number and lot. Cases that share an alias are one patient's."""
+    people, first_with = DisjointSet(one.case_id for one in listed), dict[str, int]()
+    for one in listed:
+        for alias in one.aliases:
+            if first_with.setdefault(alias, one.case_id) != one.case_id:
+                people.merge(first_with[alias], one.case_id)
+    known: dict[int, tuple[int, int]] = {}
+    return {one.case_id: known.setdefault(people[one.case_id], (len(known), _lot(one))) for one in listed}
+
+
+def _lot(case: cases.Listed) -> int:
+    return zlib.crc32(case.study_uid.encode())
 
 
 def neighbors(
@@ -82,9 +94,13 @@ def neighbors(
     groups = {}
     for group in {query.group for query in queries}:
         alike = [member for member in stored if member.group == group]
-        gallery = Gallery.of([ranking.embed(member.example.descriptors, member.findings) for member in alike])
+        gallery = Gallery.of(_embedded(ranking, alike))
         groups[group] = alike, Candidates(gallery, one_name_each([one.example.patient for one in alike]))
-    for query in queries:
+    for query, embedded in zip(queries, _embedded(ranking, queries), strict=True):
         alike, candidates = groups[query.group]
-        asked = Query(query.example.descriptors, query.findings, (query.example.patient,))
+        asked = Query(query.example.descriptors, query.findings, (query.example.patient,), embedded)
         yield [alike[place] for place in ranking.rank(asked, candidates, count).scores]
+
+
+def _embedded(ranking: Ranker, members: Sequence[Member]) -> list[Blocks]:
+    return ranking.embed_many([one.example.descriptors for one in members], [one.findings for one in members])

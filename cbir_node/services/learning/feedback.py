@@ -6,6 +6,7 @@ from cbir_node.analyses.contract import Analysis, Appraises
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.preferences import LEAST_OF_EACH_VERDICT, Verdict, preferred_traits, with_preferences
+from cbir_node.retrieval.ranking import embed_all
 from cbir_node.services.node import Node
 from cbir_node.services.search.similar_cases import is_comparable
 from cbir_node.store.queries import cases
@@ -36,27 +37,20 @@ def learn_from_feedback(node: Node, analysis: Analysis, model: Model) -> tuple[M
 
 
 def _verdicts(node: Node, analysis: Analysis, model: Model) -> list[Verdict]:
-    groups: dict[str, list[tuple[bool, CaseRow, CaseRow]]] = defaultdict(list)
+    by_query: dict[CaseRow, list[tuple[CaseRow, bool]]] = defaultdict(list)
     with node.database.reading() as session:
         for row, query, match in stored_verdicts.newest(session, analysis.name, _MOST_VERDICTS):
             if query.group == match.group and is_comparable(node, query) and is_comparable(node, match):
-                groups[query.group].append((row.is_similar, query, match))
-        judged = {row.id for pairs in groups.values() for _, *rows in pairs for row in rows}
-        descriptors = cases.descriptors(session, judged)
-    blocks = {case_id: analysis.embed(model, described) for case_id, described in descriptors.items()}
+                by_query[query].append((match, row.is_similar))
+        ids = sorted({row.id for query, own in by_query.items() for row in (query, *dict(own))})
+        descriptors = cases.descriptors(session, ids)
+    embedded = embed_all(analysis, model, [descriptors[case_id] for case_id in ids])
+    blocks = dict(zip(ids, embedded, strict=True))
     verdicts = []
-    for pairs in groups.values():
-        ids = dict.fromkeys(row.id for _, *rows in pairs for row in rows)
-        places = {case_id: place for place, case_id in enumerate(ids)}
-        gallery = Gallery.of([blocks[case_id] for case_id in ids])
-        scores = {one: analysis.scores(model, blocks[one], gallery) for one in {q.id for _, q, _ in pairs}}
+    for query, own in by_query.items():
+        scores = analysis.scores(model, blocks[query.id], Gallery.of([blocks[match.id] for match, _ in own]))
         verdicts += [
-            Verdict(
-                cases.findings_of(query),
-                cases.findings_of(match),
-                float(scores[query.id][places[match.id]]),
-                is_similar,
-            )
-            for is_similar, query, match in pairs
+            Verdict(cases.findings_of(query), cases.findings_of(match), float(score), is_similar)
+            for (match, is_similar), score in zip(own, scores, strict=True)
         ]
     return verdicts

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,13 +13,14 @@ from cbir_node.services.learning.named_findings import HOW_TO_NAME, named_lesion
 from cbir_node.services.learning.synonyms import Synonyms
 from cbir_node.services.node import Node
 from cbir_node.settings import Labels
-from cbir_node.store.database import Session
+from cbir_node.store.database import Session, in_turns
 from cbir_node.store.queries import cases, findings, studies
-from cbir_node.store.queries.labels import set_label
+from cbir_node.store.queries.labels import set_labels
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.studies import StudyRow
 
 _MOST_NAMED = 20
+_READ_AT_ONCE, _WRITTEN_AT_ONCE = 1000, 250
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +31,27 @@ class LabelImport:
     """A sentence for each row."""
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Known:
+    """What the catalog has for some rows of a file."""
+
+    by_uid: Mapping[str, StudyRow]
+    by_accession: Mapping[str, Sequence[StudyRow]]
+    cases_by_study: Mapping[int, Sequence[CaseRow]]
+
+
 def import_labels(node: Node, path: Path) -> LabelImport:
     """Give each case the label that the file has for it, and name the rows that fit none."""
     lines, synonyms = read_labels(path), Synonyms(node.settings.synonyms)
     wanted: dict[int, list[tuple[LabelLine, str]]] = defaultdict(list)
     unmatched = []
-    with node.database.reading() as session:
-        for line in lines:
+    for start in range(0, len(lines), _READ_AT_ONCE):
+        some = lines[start : start + _READ_AT_ONCE]
+        with node.database.reading() as session:
+            known = _look_up(session, some)
+        for line in some:
             try:
-                rows = _cases(session, line, synonyms)
+                rows = _cases(known, line, synonyms)
                 for row, category in _labelled(node.settings.labels, synonyms, rows, line.label):
                     wanted[row.id].append((line, category))
             except Refused as refusal:
@@ -46,20 +59,35 @@ def import_labels(node: Node, path: Path) -> LabelImport:
     _require_agreement(list(wanted.values()))
     if not wanted:
         raise Refused("\n".join([f"No row of {path} could be matched, so nothing was imported.", *unmatched]))
-    changed = 0
-    with node.database.writing() as session:
-        for case_id, ((_, category), *_) in wanted.items():
-            case = cases.by_ids(session, [case_id]).get(case_id)
-            if case and case.is_current and case.label != category:
-                set_label(session, case, category)
-                changed += 1
+    changed = _store(node, {case_id: claims[0][1] for case_id, claims in wanted.items()})
     return LabelImport(len(wanted), changed, unmatched)
 
 
-def _cases(session: Session, line: LabelLine, synonyms: Synonyms) -> list[CaseRow]:
+def _store(node: Node, categories: Mapping[int, str]) -> int:
+    """Label cases by id, and count those that changed. An import that was cut off can be run again."""
+    changed = 0
+    for ids in in_turns(list(categories), _WRITTEN_AT_ONCE):
+        with node.database.writing() as session:
+            rows = filter(None, map(cases.by_ids(session, ids).get, ids))
+            new = {
+                row: categories[row.id] for row in rows if row.is_current and row.label != categories[row.id]
+            }
+            set_labels(session, new)
+        changed += len(new)
+    return changed
+
+
+def _look_up(session: Session, lines: Sequence[LabelLine]) -> _Known:
+    by_uid = studies.by_uids(session, {line.study_uid for line in lines})
+    by_accession = studies.by_accessions(session, {line.accession for line in lines if not line.study_uid})
+    ids = {study.id for own in (by_uid.values(), *by_accession.values()) for study in own}
+    return _Known(by_uid, by_accession, cases.standing_for_each(session, ids))
+
+
+def _cases(known: _Known, line: LabelLine, synonyms: Synonyms) -> list[CaseRow]:
     """Find what a row labels: a study's own case, or the cases of the one lesion that it names."""
-    found = _studies(session, line)
-    rows = list({row.id: row for study in found for row in cases.standing_for(session, study.id)}.values())
+    found = _studies(known, line)
+    rows = list({row.id: row for study in found for row in known.cases_by_study[study.id]}.values())
     if len(found) > 1 and (
         len({study.patient for study in found}) > 1 or len({row.study_id for row in rows}) > 1
     ):
@@ -95,9 +123,9 @@ def _labelled(
     )
 
 
-def _studies(session: Session, line: LabelLine) -> Sequence[StudyRow]:
+def _studies(known: _Known, line: LabelLine) -> Sequence[StudyRow]:
     if line.study_uid:
-        study = studies.by_uid(session, line.study_uid)
+        study = known.by_uid.get(line.study_uid)
         if study is None:
             raise Refused(f"no indexed study has the UID {line.study_uid}.")
         if line.accession and study.accession and line.accession.casefold() != study.accession.casefold():
@@ -105,7 +133,7 @@ def _studies(session: Session, line: LabelLine) -> Sequence[StudyRow]:
         return [study]
     if not line.accession:
         raise Refused("it has neither an accession nor a study UID.")
-    if found := studies.by_accession(session, line.accession):
+    if found := known.by_accession[line.accession]:
         return found
     hint = (
         " A spreadsheet may have dropped leading zeros or digits."

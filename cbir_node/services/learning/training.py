@@ -12,6 +12,7 @@ from cbir_node.retrieval.provenance import with_label_count
 from cbir_node.services.learning.cohort import Member, load_cohort, neighbors
 from cbir_node.services.learning.feedback import learn_from_feedback
 from cbir_node.services.node import Node
+from cbir_node.store.database import in_turns
 from cbir_node.store.queries import embeddings, models
 
 LEAST_PATIENTS = 8
@@ -19,6 +20,7 @@ _HELD_OUT_ONE_IN = 4
 _LEAST_LABELLED_HELD_OUT = 4
 _MOST_QUERIES = 1000
 _LIST = 5
+_DROPPED_AT_ONCE = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +40,11 @@ class Training:
 def train(node: Node, name: str) -> Training:
     """Train one analysis. Nothing is stored before the last step, so the old model serves on if this dies."""
     analysis, current = node.analyses[name], node.index.model(name)
-    training, model = _refit(node, analysis, without_preferences(current))
+    members = load_cohort(node, analysis)
+    training, model = _refit(node, analysis, members, without_preferences(current))
     on_norms = ""
     if isinstance(analysis, Appraises):  # norms change no ranking, so they need not win that comparison
-        model, on_norms = analysis.with_norms(model, [one.example for one in load_cohort(node, analysis)])
+        model, on_norms = analysis.with_norms(model, [one.example for one in members])
     model, on_feedback = learn_from_feedback(node, analysis, model)
     if model.version != current.version:
         _go_live(node, analysis, model, training.cases)
@@ -54,9 +57,11 @@ def train(node: Node, name: str) -> Training:
     )
 
 
-def _refit(node: Node, analysis: Analysis, current: Model) -> tuple[Training, Model]:
+def _refit(
+    node: Node, analysis: Analysis, members: Sequence[Member], current: Model
+) -> tuple[Training, Model]:
     """Choose the better of a new fit and the current one, judged apart from readers' feedback."""
-    name, members = analysis.name, load_cohort(node, analysis)
+    name = analysis.name
     labelled = [member for member in members if member.example.label]
     held_out = [member for member in members if member.lot % _HELD_OUT_ONE_IN == 0]
     rest = [member for member in members if member.lot % _HELD_OUT_ONE_IN]
@@ -118,7 +123,7 @@ def undo_training(node: Node, name: str) -> str:
     with node.database.writing() as session:
         models.delete(session, live.id)
         models.switch(session, name, analysis.feature_version, previous.id if previous else None)
-        embeddings.drop(session, live.version)
+    _drop_embeddings(node, live.version)
     return model.version
 
 
@@ -149,9 +154,17 @@ def _go_live(node: Node, analysis: Analysis, model: Model, case_count: int) -> N
     with node.database.writing() as session:
         row = models.add(session, analysis.name, analysis.feature_version, model, case_count, node.now())
         models.switch(session, analysis.name, analysis.feature_version, row.id)
-        for older in models.history(session, analysis.name, analysis.feature_version)[2:]:
-            if older.version != model.version:
-                embeddings.drop(session, older.version)
+        older = models.history(session, analysis.name, analysis.feature_version)[2:]
+    for version in {one.version for one in older} - {model.version}:
+        _drop_embeddings(node, version)
+
+
+def _drop_embeddings(node: Node, model_version: str) -> None:
+    with node.database.reading() as session:
+        case_ids = embeddings.cases_with(session, model_version)
+    for some in in_turns(case_ids, _DROPPED_AT_ONCE):
+        with node.database.writing() as session:
+            embeddings.drop(session, model_version, some)
 
 
 def _patients(members: Sequence[Member]) -> int:

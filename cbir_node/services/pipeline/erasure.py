@@ -13,8 +13,18 @@ from cbir_node.store.tables.reports import ReportRow
 
 log = logging.getLogger(__name__)
 
+_UNSEARCHED = erasure.Listings()
 
-def erase(node: Node, session: Session, uids: Sequence[str]) -> None:
+
+def search_reports(session: Session, uids: Sequence[str]) -> erasure.Listings:
+    """Find the reports that list these studies' cases, so that `erase` need not while it holds the lock."""
+    own = cases.involving_any(session, studies.ids_by_uid(session, uids))
+    return erasure.search_reports(session, {row.key for rows in own.values() for row in rows})
+
+
+def erase(
+    node: Node, session: Session, uids: Sequence[str], searched: erasure.Listings = _UNSEARCHED
+) -> None:
     """Delete studies with their jobs, cases and files, and strike them from the reports that list them.
 
     The files go first: after a crash the study is still listed, and can be forgotten again.
@@ -24,7 +34,7 @@ def erase(node: Node, session: Session, uids: Sequence[str]) -> None:
         unpair(session, study.id)
         for row in cases.involving(session, study.id):
             node.working_sets.delete(row.study_id, [row.working_set])
-            for report in erasure.reports_listing(session, row.key):
+            for report in erasure.reports_listing(session, row.key, searched):
                 _strike(session, report, row.key, row.study.accession)
         node.working_sets.delete_study(study.id)
         drop_dicom(node, session, study)

@@ -14,9 +14,11 @@ from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.live_gallery import LiveGallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.ranking import Ranker
-from cbir_node.store.database import Database, Session
+from cbir_node.store.database import Database, Session, in_turns
 from cbir_node.store.queries import cases, counters, embeddings, models
 from cbir_node.store.queries.cases import Shelf
+
+_EMBEDDED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,24 +69,23 @@ class Index:
 
     def embed_missing(self, analysis: Analysis, model: Model) -> None:
         """Store this model's embedding of each case that lacks one, as after training or an upgrade."""
-        after = 0
-        while True:
+        with self._database.reading() as session:
+            lacking = embeddings.lacking(session, analysis.name, analysis.feature_version, model.version)
+        for ids in in_turns(lacking, _EMBEDDED_AT_ONCE):
             with self._database.reading() as session:
-                clocks = embeddings.lacking(
-                    session, analysis.name, analysis.feature_version, model.version, after
-                )
-                made = _embed_stored(session, analysis, model, clocks)
-            if not clocks:
-                return
+                clock, made = counters.value(session, "clock"), _embed_stored(session, analysis, model, ids)
+            packed = {case_id: embeddings.pack(blocks) for case_id, blocks in made.items()}
             with self._database.writing() as session:
-                embeddings.add(session, model.version, made, clocks)
-            after = max(clocks)
+                embeddings.add(session, model.version, packed, clock)
 
     def _catch_up(self, session: Session, shelf: Shelf, analysis: Analysis, model: Model) -> _Loaded:
         deletions, clock = counters.value(session, "deletions"), counters.value(session, "clock")
         loaded = self._shelves.pop(shelf, None)  # put back only if it is caught up whole
-        if loaded is None or (loaded.model_version, loaded.deletions) != (model.version, deletions):
+        if loaded is None or loaded.model_version != model.version:
             loaded = _Loaded(model.version, deletions)
+        if loaded.deletions != deletions:
+            loaded.cases.remove(np.setdiff1d(loaded.cases.ids, cases.ids_on(session, shelf)).tolist())
+            loaded.deletions = deletions
         pages = cases.changes(session, shelf, model.version, loaded.clock) if clock != loaded.clock else ()
         for page in pages:
             if loaded.clock:
@@ -116,8 +117,10 @@ def embed_case(analysis: Analysis, model: Model, descriptors: Blocks, findings: 
 def _embed_stored(
     session: Session, analysis: Analysis, model: Model, ids: Collection[int]
 ) -> dict[int, Blocks]:
-    findings = cases.findings(session, ids) if Ranker(analysis, model).reads_findings else {}
-    return {
-        case_id: embed_case(analysis, model, descriptors, findings.get(case_id, ()))
-        for case_id, descriptors in cases.descriptors(session, ids).items()
-    }
+    ranker, descriptors = Ranker(analysis, model), cases.descriptors(session, ids)
+    findings = cases.findings(session, ids) if ranker.reads_findings else {}
+    ordered = sorted(descriptors)
+    made = ranker.embed_many(
+        [descriptors[one] for one in ordered], [findings.get(one, ()) for one in ordered]
+    )
+    return dict(zip(ordered, made, strict=True))

@@ -15,12 +15,18 @@ from cbir_node.domain.case import Case, KeyImage
 from cbir_node.imaging.volume import Volume
 from cbir_node.store.files.data_dir import sync_folder
 
+CASES = "cases"
+
+
+def path_in_data_dir(study_id: int, name: str) -> str:
+    return f"{CASES}/{study_id // 1000}/{study_id}/{name}"
+
 
 class WorkingSets:
     """A folder for each study. A file is never changed: a new one is written before the catalog names it."""
 
     def __init__(self, data_dir: Path) -> None:
-        self._root = data_dir / "cases"
+        self._data_dir = data_dir
 
     def write(self, study_id: int, case: Case) -> str:
         arrays: dict[str, NDArray[Any]] = {
@@ -36,7 +42,7 @@ class WorkingSets:
                 np.savez_compressed(file, allow_pickle=False, **arrays)
                 file.flush()
                 os.fsync(file.fileno())
-            for parent in (folder, folder.parent, self._root):
+            for parent in (folder, *folder.parents[:2]):
                 sync_folder(parent)
         except BaseException:
             self.delete(study_id, [name])
@@ -75,7 +81,7 @@ class WorkingSets:
             shutil.rmtree(self._folder(study_id))
 
     def path(self, study_id: int, name: str) -> Path:
-        return self._folder(study_id) / name
+        return self._data_dir / path_in_data_dir(study_id, name)
 
     def _folder(self, study_id: int) -> Path:
-        return self._root / str(study_id // 1000) / str(study_id)
+        return self.path(study_id, "")

@@ -32,6 +32,14 @@ def was_fetched(session: Session, uid: str) -> bool:
     return bool(row and row.usable_series and row.step in (Step.ANALYZING, Step.DONE))
 
 
+def awaited_among(session: Session, patient_hashes: Collection[str]) -> set[str]:
+    """Find those of these patients of whom the crawl has seen a study that it has yet to fetch."""
+    query = select(SightingRow.patient_hash, SightingRow.step).where(
+        SightingRow.patient_hash.in_(patient_hashes)
+    )
+    return {patient_hash for patient_hash, step in session.execute(query) if step in OPEN}
+
+
 def of_patient(session: Session, patient_hash: str) -> Sequence[SightingRow]:
     return session.scalars(select(SightingRow).where(SightingRow.patient_hash == patient_hash)).all()
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from cbir_node.store.database import Session
 from cbir_node.store.tables.readers import AuditRow
 from cbir_node.store.tables.studies import StudyRow
 
 _PAGE = 1000
+_PATIENT_IDS = select(StudyRow.id, StudyRow.patient_id).where(StudyRow.id.in_(bindparam("ids")))
 
 
 def noted(
@@ -22,8 +23,7 @@ def noted(
 
 
 def patient_ids(session: Session, study_ids: Collection[int]) -> dict[int, str]:
-    query = select(StudyRow.id, StudyRow.patient_id).where(StudyRow.id.in_(study_ids))
-    return dict(session.execute(query).all())
+    return dict(session.execute(_PATIENT_IDS, {"ids": list(study_ids)}).all())
 
 
 def page(

@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
 from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
+from cbir_node.domain.patient import Patient
 from cbir_node.store.database import Session
 from cbir_node.store.queries import counters, scans
 from cbir_node.store.queries.embeddings import unpack
 from cbir_node.store.tables.cases import CaseRow, EmbeddingRow
-from cbir_node.store.tables.studies import StudyRow
+from cbir_node.store.tables.studies import PATIENT_COLUMNS, StudyRow, study_aliases
 
 _PAGE = 2000
 
@@ -33,6 +35,16 @@ class Shelf:
     @property
     def holds(self) -> ColumnElement[bool]:
         return CaseRow.is_of(self.analysis, self.feature_version) & (CaseRow.group == self.group)
+
+
+class Listed(NamedTuple):
+    """What decides whether a case takes part in training, and on which side of a split."""
+
+    case_id: int
+    group: str
+    label: str | None
+    study_uid: str
+    aliases: frozenset[str]
 
 
 def findings_of(row: CaseRow) -> tuple[Finding, ...]:
@@ -57,15 +69,35 @@ def by_keys(session: Session, keys: Collection[str]) -> dict[str, CaseRow]:
     return {row.key: row for row in session.scalars(select(CaseRow).where(CaseRow.key.in_(keys)))}
 
 
-def involving(session: Session, study_id: int) -> Sequence[CaseRow]:
+def involving(session: Session, study_id: int) -> list[CaseRow]:
     """List the study's own cases, current or not, and the pairs that it is part of."""
-    query = select(CaseRow).where((CaseRow.study_id == study_id) | (CaseRow.partner_id == study_id))
-    return session.scalars(query.order_by(CaseRow.anchor.nulls_first(), CaseRow.id)).all()
+    return involving_any(session, [study_id])[study_id]
+
+
+def involving_any(session: Session, study_ids: Collection[int]) -> dict[int, list[CaseRow]]:
+    """List the cases that involve each of these studies, by the study's id."""
+    query = select(CaseRow).where(CaseRow.study_id.in_(study_ids) | CaseRow.partner_id.in_(study_ids))
+    found: dict[int, list[CaseRow]] = {one: [] for one in study_ids}
+    for row in session.scalars(query.order_by(CaseRow.anchor.nulls_first(), CaseRow.id)):
+        for study_id in found.keys() & row.study_ids:
+            found[study_id].append(row)
+    return found
 
 
 def standing_for(session: Session, study_id: int) -> list[CaseRow]:
     """List the cases that are the study's queries: its pair if it has one, and otherwise its own."""
-    return [row for row in involving(session, study_id) if row.is_current and not row.is_in_pair]
+    return standing_for_each(session, [study_id])[study_id]
+
+
+def standing_for_each(session: Session, study_ids: Collection[int]) -> dict[int, list[CaseRow]]:
+    return {
+        study_id: [row for row in rows if row.is_current and not row.is_in_pair]
+        for study_id, rows in involving_any(session, study_ids).items()
+    }
+
+
+def ids_on(session: Session, shelf: Shelf) -> Sequence[int]:
+    return session.scalars(select(CaseRow.id).where(shelf.holds)).all()
 
 
 def touch(session: Session, row: CaseRow) -> None:
@@ -90,7 +122,23 @@ def descriptors(session: Session, ids: Collection[int]) -> dict[int, Blocks]:
 
 
 def findings(session: Session, ids: Collection[int]) -> dict[int, tuple[Finding, ...]]:
-    return {case_id: findings_of(row) for case_id, row in by_ids(session, ids).items()}
+    rows = session.execute(select(CaseRow.id, CaseRow.findings).where(CaseRow.id.in_(ids)))
+    return {case_id: tuple(map(Finding.from_json, own)) for case_id, own in rows}
+
+
+def first_findings(session: Session, ids: Collection[int]) -> dict[int, tuple[Finding, ...]]:
+    """Read only the first finding of each case. A brain has a hundred."""
+    rows = session.execute(select(CaseRow.id, CaseRow.findings[0]).where(CaseRow.id.in_(ids)))
+    return {case_id: (Finding.from_json(first),) if first else () for case_id, first in rows}
+
+
+def listing(session: Session, analysis: str, feature_version: int) -> Iterator[Listed]:
+    """List the searchable cases by id, without loading their rows."""
+    study = StudyRow.uid, StudyRow.id, StudyRow.scans
+    query = select(CaseRow.id, CaseRow.group, CaseRow.label, *study, *PATIENT_COLUMNS).join(CaseRow.study)
+    query = query.where(CaseRow.is_of(analysis, feature_version), IS_SEARCHABLE).order_by(CaseRow.id)
+    for case_id, group, label, uid, study_id, digests, *fields in session.execute(query):
+        yield Listed(case_id, group, label, uid, study_aliases(study_id, Patient(*fields), digests))
 
 
 def searchable(session: Session, analysis: str, feature_version: int) -> Iterator[CaseRow]:

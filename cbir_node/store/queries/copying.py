@@ -1,11 +1,14 @@
 """The whole catalog, from one database to another of either kind."""
 
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 
 from sqlalchemy import Table, delete, func, insert, select, text
+from sqlalchemy.exc import DatabaseError
 
-from cbir_node.errors import Refused
-from cbir_node.store.database import Session
+from cbir_node.errors import Refused, Unavailable
+from cbir_node.store.database import Database, Session
 from cbir_node.store.queries.counters import DATA_DIR
 from cbir_node.store.tables import (  # noqa: F401 - they add their tables to `Row`
     archive,
@@ -22,23 +25,69 @@ from cbir_node.store.tables.studies import SpoolFileRow
 _PAGE = 200
 
 
-def copy_catalog(source: Session, target: Session, skipped_ids: int = 0) -> int:
-    """Copy into an empty database, where new ids begin past all that were given out. Counts the rows."""
-    require_empty(target)
+def copy_catalog(source: Session, target: Database) -> None:
+    """Copy what a session sees into an empty database, in one transaction.
+
+    New ids there begin past all that were given out.
+    """
+    if target.is_sqlite and _is_sqlite(source):
+        with target.reading() as session:
+            require_empty(session)
+        _copy_pages(source, target)
+    else:
+        with target.writing(is_long=True) as session:
+            require_empty(session)
+            _copy_rows(source, session)
+
+
+def skip_ids(session: Session, count: int) -> None:
+    """Leave the next ids of every table unused."""
+    for table in Row.metadata.sorted_tables:
+        if table.autoincrement_column is not None:
+            _set_last_id(session, table, _last_id(session, table) + count)
+
+
+def count_rows(session: Session) -> int:
+    counts = (session.scalar(select(func.count()).select_from(table)) for table in Row.metadata.sorted_tables)
+    return sum(filter(None, counts))
+
+
+def is_sound(database: Database) -> bool:
+    """Tell whether an SQLite file is undamaged. Copying its pages would not show that."""
+    try:
+        with database.reading() as session:
+            return bool(session.scalar(text("PRAGMA quick_check(1)")) == "ok")
+    except DatabaseError:
+        return False
+
+
+def _copy_pages(source: Session, target: Database) -> None:
+    with closing(target.engine.raw_connection()) as copy:
+        original = source.connection().connection.driver_connection
+        assert isinstance(original, sqlite3.Connection)
+        assert isinstance(copy.driver_connection, sqlite3.Connection)
+        try:
+            original.backup(copy.driver_connection)
+        except sqlite3.Error as error:
+            raise Unavailable(f"The catalog could not be copied: {error}.") from error
+
+
+def _copy_rows(source: Session, target: Session) -> None:
     target.execute(delete(CounterRow))
-    count = 0
     for table in Row.metadata.sorted_tables:
         for page in source.execute(select(table).execution_options(yield_per=_PAGE)).mappings().partitions():
             target.execute(insert(table), [dict(row) for row in page])
-            count += len(page)
         if table.autoincrement_column is not None:
-            _set_last_id(target, table, _last_id(source, table) + skipped_ids)
-    return count
+            _set_last_id(target, table, _last_id(source, table))
+
+
+def _is_sqlite(session: Session) -> bool:
+    return session.get_bind().dialect.name == "sqlite"
 
 
 def _last_id(session: Session, table: Table) -> int:
     """Read the highest id that the table has given out, though its row may be deleted."""
-    if session.get_bind().dialect.name == "sqlite":
+    if _is_sqlite(session):
         query = "SELECT seq FROM sqlite_sequence WHERE name = :name"
     else:
         query = "SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(:name, 'id') AS regclass))"
@@ -48,7 +97,7 @@ def _last_id(session: Session, table: Table) -> int:
 
 def _set_last_id(session: Session, table: Table, last: int) -> None:
     values = {"name": table.name, "last": last}
-    if session.get_bind().dialect.name == "sqlite":
+    if _is_sqlite(session):
         session.execute(text("DELETE FROM sqlite_sequence WHERE name = :name"), values)
         session.execute(text("INSERT INTO sqlite_sequence VALUES (:name, :last)"), values)
     elif last:

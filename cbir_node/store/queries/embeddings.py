@@ -1,10 +1,10 @@
 """What each model makes of each case, stored so that loading the index computes nothing."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import safetensors.numpy
-from sqlalchemy import delete, exists, select
+from sqlalchemy import ColumnElement, delete, exists, insert, select
 
 from cbir_node.domain.case import Blocks
 from cbir_node.store.database import Session
@@ -37,28 +37,36 @@ def stored(session: Session, case_ids: Collection[int], model_version: str) -> d
     return dict(session.execute(query).all())
 
 
-def lacking(
-    session: Session, analysis: str, feature_version: int, model_version: str, after: int
-) -> dict[int, int]:
-    """Find the next cases that lack this model's embedding: the clock value of each, by id."""
-    has_one = exists().where(EmbeddingRow.case_id == CaseRow.id, EmbeddingRow.model_version == model_version)
-    query = select(CaseRow.id, CaseRow.changed).where(
-        CaseRow.is_of(analysis, feature_version), CaseRow.is_current, ~has_one
-    )
-    return dict(session.execute(query.where(CaseRow.id > after).order_by(CaseRow.id).limit(200)).all())
+def lacking(session: Session, analysis: str, feature_version: int, model_version: str) -> list[int]:
+    """List the ids of the current cases that lack this model's embedding."""
+    query = select(CaseRow.id).where(CaseRow.is_of(analysis, feature_version), _lacks(model_version))
+    return sorted(session.scalars(query.where(CaseRow.is_current)))
 
 
-def add(session: Session, model_version: str, made: Mapping[int, Blocks], clocks: Mapping[int, int]) -> None:
-    """Store a model's new embeddings.
+def add(session: Session, model_version: str, packed: Mapping[int, bytes], clock: int) -> None:
+    """Store a model's new embeddings, which were made when the index's clock had this value.
 
-    A case that changed since its descriptors were read is left for the next pass.
+    A case that has changed since is left for the next pass.
     """
-    for case_id, changed in session.execute(select(CaseRow.id, CaseRow.changed).where(CaseRow.id.in_(made))):
-        if changed == clocks[case_id]:
-            session.merge(
-                EmbeddingRow(case_id=case_id, model_version=model_version, blocks=pack(made[case_id]))
-            )
+    query = select(CaseRow.id, CaseRow.changed).where(CaseRow.id.in_(packed), _lacks(model_version))
+    rows = [
+        {"case_id": case_id, "model_version": model_version, "blocks": packed[case_id]}
+        for case_id, changed in session.execute(query)
+        if changed <= clock
+    ]
+    if rows:
+        session.execute(insert(EmbeddingRow), rows)
 
 
-def drop(session: Session, model_version: str) -> None:
-    session.execute(delete(EmbeddingRow).where(EmbeddingRow.model_version == model_version))
+def cases_with(session: Session, model_version: str) -> Sequence[int]:
+    query = select(EmbeddingRow.case_id).where(EmbeddingRow.model_version == model_version)
+    return session.scalars(query).all()
+
+
+def drop(session: Session, model_version: str, case_ids: Collection[int]) -> None:
+    is_meant = (EmbeddingRow.model_version == model_version) & EmbeddingRow.case_id.in_(case_ids)
+    session.execute(delete(EmbeddingRow).where(is_meant))
+
+
+def _lacks(model_version: str) -> ColumnElement[bool]:
+    return ~exists().where(EmbeddingRow.case_id == CaseRow.id, EmbeddingRow.model_version == model_version)

@@ -1,19 +1,24 @@
-"""The do-not-fetch list, and deleting so that nothing stays in the database's files."""
+"""The do-not-fetch list, and finding and deleting what a forgotten study leaves."""
 
-import time
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import Text, cast, delete, exists, select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import ColumnElement, Text, cast, delete, exists, func, select
 
-from cbir_node.errors import Unavailable
-from cbir_node.store.database import Database, Session
+from cbir_node.store.database import Session
 from cbir_node.store.tables.archive import ForgottenRow, SightingRow
 from cbir_node.store.tables.reports import ReportRow
 from cbir_node.store.tables.studies import StudyRow
 
 _PAGE = 5000
-_PATIENCE_S = 120
+_ANY_FORGOTTEN = select(exists().select_from(ForgottenRow))
+
+
+class Listings(NamedTuple):
+    """The reports that list some cases, as far as they were searched."""
+
+    report_ids: Collection[int] = ()
+    newest_id: int = 0
 
 
 def add_forgotten(session: Session, hashes: Collection[str]) -> None:
@@ -25,7 +30,7 @@ def remove_forgotten(session: Session, hashes: Collection[str]) -> None:
 
 
 def any_forgotten(session: Session) -> bool:
-    return bool(session.scalar(select(exists().select_from(ForgottenRow))))
+    return bool(session.scalar(_ANY_FORGOTTEN))
 
 
 def forgotten_among(session: Session, hashes: Collection[str]) -> set[str]:
@@ -34,8 +39,20 @@ def forgotten_among(session: Session, hashes: Collection[str]) -> set[str]:
     return {one for page in pages for one in session.scalars(select(column).where(column.in_(page)))}
 
 
-def reports_listing(session: Session, key: str) -> Sequence[ReportRow]:
-    return session.scalars(select(ReportRow).where(cast(ReportRow.similar, Text).contains(f'"{key}"'))).all()
+def search_reports(session: Session, keys: Collection[str]) -> Listings:
+    """Look through all reports for these cases. That takes a while, so do it before the write begins."""
+    found = {one for key in keys for one in session.scalars(select(ReportRow.id).where(_lists(key)))}
+    return Listings(found, session.scalar(select(func.max(ReportRow.id))) or 0)
+
+
+def reports_listing(session: Session, key: str, searched: Listings) -> list[ReportRow]:
+    """Find the reports that list a case, among those that a search found and those made since."""
+    places = ReportRow.id.in_(searched.report_ids), ReportRow.id > searched.newest_id
+    return [row for place in places for row in session.scalars(select(ReportRow).where(place, _lists(key)))]
+
+
+def _lists(key: str) -> ColumnElement[bool]:
+    return cast(ReportRow.similar, Text).contains(f'"{key}"')
 
 
 def with_instances_set_aside(session: Session) -> Sequence[StudyRow]:
@@ -52,25 +69,3 @@ def delete_studies(session: Session, uids: Collection[str]) -> None:
     session.flush()
     session.execute(delete(StudyRow).where(StudyRow.uid.in_(uids)))
     session.execute(delete(SightingRow).where(SightingRow.uid.in_(uids)))
-
-
-def scrub(database: Database) -> None:
-    """Wipe the traces of deleted rows from the database's files.
-
-    SQLite keeps old copies of rows in its log, and in the gaps of pages that it has rearranged.
-    """
-    try:
-        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.exec_driver_sql("VACUUM")
-            deadline = time.monotonic() + _PATIENCE_S
-            while (
-                database.is_sqlite and connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-            ):
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-                time.sleep(0.1)
-    except (OperationalError, TimeoutError) as error:
-        raise Unavailable(
-            "The rows are deleted, but the database is too busy or its disk too full to wipe their traces. "
-            "Run `forget --wipe` later."
-        ) from error

@@ -2,15 +2,21 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
+from cbir_node.domain.patient import Patient
 from cbir_node.store.database import Session
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.history import HistoryRow, Stand, SuggestionRow
-from cbir_node.store.tables.readers import LabelRow
-from cbir_node.store.tables.studies import StudyRow
+from cbir_node.store.tables.results import LabelRow
+from cbir_node.store.tables.studies import PATIENT_COLUMNS, StudyRow
 
 PAGE = 500
+
+# Every HL7 message runs these, and building a query takes longer than running it.
+_BY_KEYS = select(HistoryRow).where(HistoryRow.key.in_(bindparam("keys"))).order_by(HistoryRow.id)
+_PATIENTS = select(StudyRow.id, *PATIENT_COLUMNS).where(StudyRow.patient_id.in_(bindparam("ids")))
+_PATIENTS = _PATIENTS.order_by(StudyRow.id)
 
 
 def get(session: Session, entry_id: int) -> HistoryRow:
@@ -18,7 +24,16 @@ def get(session: Session, entry_id: int) -> HistoryRow:
 
 
 def by_keys(session: Session, keys: Collection[str]) -> Sequence[HistoryRow]:
-    return session.scalars(select(HistoryRow).where(HistoryRow.key.in_(keys)).order_by(HistoryRow.id)).all()
+    return session.scalars(_BY_KEYS, {"keys": list(keys)}).all()
+
+
+def patients(session: Session, patient_ids: Collection[str]) -> dict[str, dict[int, Patient]]:
+    """Give for each of these IDs what `holders` does, but only each study's patient, by the study's id."""
+    found: dict[str, dict[int, Patient]] = {one: {} for one in patient_ids}
+    for study_id, *fields in session.connection().execute(_PATIENTS, {"ids": list(found.keys() - {""})}):
+        patient = Patient(*fields)
+        found[patient.id][study_id] = patient
+    return found
 
 
 def holders(session: Session, patient_ids: Collection[str]) -> dict[str, list[StudyRow]]:
@@ -86,13 +101,6 @@ def open_suggestions(session: Session, first: int) -> tuple[int, Sequence[Sugges
     query = select(SuggestionRow).where(is_open, SuggestionRow.id >= first).order_by(SuggestionRow.id)
     count = session.scalar(select(func.count()).where(is_open)) or 0
     return count, session.scalars(query.limit(PAGE)).all()
-
-
-def label_made_of(session: Session, row: SuggestionRow) -> int | None:
-    """Find the label that has just been given to a suggestion's finding."""
-    query = select(func.max(LabelRow.id)).where(LabelRow.study_id == row.study_id)
-    query = query.where(LabelRow.analysis == row.analysis, LabelRow.finding_id == row.finding_id)
-    return session.scalar(query)
 
 
 def delete_label(session: Session, label_id: int) -> None:

@@ -1,5 +1,6 @@
 """Studies, and the instances that the spool holds for them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, delete, exists, func, select
@@ -23,8 +24,16 @@ def require(session: Session, study_id: int) -> StudyRow:
     return session.get_one(StudyRow, study_id)
 
 
+def by_ids(session: Session, study_ids: Collection[int]) -> dict[int, StudyRow]:
+    return {row.id: row for row in session.scalars(select(StudyRow).where(StudyRow.id.in_(study_ids)))}
+
+
 def by_uid(session: Session, uid: str) -> StudyRow | None:
     return session.scalar(select(StudyRow).where(StudyRow.uid == uid))
+
+
+def by_uids(session: Session, uids: Collection[str]) -> dict[str, StudyRow]:
+    return {row.uid: row for row in session.scalars(select(StudyRow).where(StudyRow.uid.in_(uids)))}
 
 
 def ids_by_uid(session: Session, uids: Collection[str]) -> Sequence[int]:
@@ -32,11 +41,15 @@ def ids_by_uid(session: Session, uids: Collection[str]) -> Sequence[int]:
 
 
 def by_accession(session: Session, accession: str) -> Sequence[StudyRow]:
-    return _matching(session, StudyRow.accession, accession)
+    return by_accessions(session, [accession])[accession]
+
+
+def by_accessions(session: Session, accessions: Collection[str]) -> dict[str, list[StudyRow]]:
+    return _matching(session, StudyRow.accession, accessions)
 
 
 def by_patient_id(session: Session, patient_id: str) -> Sequence[StudyRow]:
-    return _matching(session, StudyRow.patient_id, patient_id)
+    return _matching(session, StudyRow.patient_id, [patient_id])[patient_id]
 
 
 def by_case_key(session: Session, key: str) -> Sequence[StudyRow]:
@@ -56,21 +69,29 @@ def anchors_by_case_key(session: Session, keys: Collection[str]) -> dict[str, in
     return dict(session.execute(query).all())
 
 
-def _matching(session: Session, column: InstrumentedAttribute[str], typed: str) -> Sequence[StudyRow]:
-    """Find studies by a column's value, as typed or, failing that, in the other letter case.
+def _matching(
+    session: Session, column: InstrumentedAttribute[str], values: Collection[str]
+) -> dict[str, list[StudyRow]]:
+    """Find studies by each value of a column, as typed or, failing that, in the other letter case.
 
-    Nothing matches an empty value.
+    The newest come first. Nothing matches an empty value.
     """
-    typed = typed.strip()
-    for spellings in ([typed], [typed.upper(), typed.lower()]) if typed else ():
-        query = (
-            select(StudyRow)
-            .where(column.in_(spellings))
-            .order_by(StudyRow.day.desc().nulls_last(), StudyRow.id)
-        )
-        if found := session.scalars(query).all():
-            return found
-    return []
+    spellings = {one: {one.strip(), one.strip().upper(), one.strip().lower()} - {""} for one in values}
+    meant_by = defaultdict(list)
+    for typed, own in spellings.items():
+        for spelling in own:
+            meant_by[spelling].append(typed)
+    found: dict[str, list[StudyRow]] = {one: [] for one in values}
+    query = (
+        select(StudyRow).where(column.in_(meant_by)).order_by(StudyRow.day.desc().nulls_last(), StudyRow.id)
+    )
+    for study in session.scalars(query):
+        for typed in meant_by[getattr(study, column.key)]:
+            found[typed].append(study)
+    return {
+        typed: [study for study in own if getattr(study, column.key) == typed.strip()] or own
+        for typed, own in found.items()
+    }
 
 
 def newest(

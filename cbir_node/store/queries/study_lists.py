@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Text, cast, exists, select
 from cbir_node.domain.lists import ANY_LABEL
 from cbir_node.store.database import Session
 from cbir_node.store.files.spool import Source
+from cbir_node.store.queries import studies
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.results import ResultRow
 from cbir_node.store.tables.studies import InstanceRow, StudyRow
@@ -49,7 +50,7 @@ def ids(session: Session, selection: Selection, skip: int, most: int) -> Sequenc
 
 def rows(session: Session, study_ids: Sequence[int]) -> list[StudyRow]:
     """Load studies in the order of their ids. Ids are sorted within an index, and whole rows are not."""
-    found = {row.id: row for row in session.scalars(select(StudyRow).where(StudyRow.id.in_(study_ids)))}
+    found = studies.by_ids(session, study_ids)
     return [found[one] for one in study_ids if one in found]
 
 

@@ -78,19 +78,6 @@ class CorrectionRow(Row):
     actor: Mapped[str]
 
 
-class LabelRow(Row):
-    """How a finding turned out."""
-
-    __tablename__ = "labels"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    study_id: Mapped[int] = owned_by("studies", index=True)
-    analysis: Mapped[str]
-    finding_id: Mapped[str | None] = owned_by("findings", index=True)
-    """None where the analysis finds regions, and the label is the whole study's."""
-    category: Mapped[str]
-
-
 class VerdictRow(Row):
     """One reader's word on whether a match is similar. Each side is a case and its main lesion then."""
 

@@ -1,4 +1,4 @@
-"""The tables of what each analysis made of a study, and of the identities of its lesions."""
+"""The tables of what each analysis made of a study, of the identities of its lesions, and of their labels."""
 
 from typing import Any
 
@@ -44,3 +44,16 @@ class FindingRow(Row):
     volume_ml: Mapped[float | None]
     points_mm: Mapped[bytes | None]
     """With the two above, its `Footprint` when it was last found."""
+
+
+class LabelRow(Row):
+    """How a finding turned out."""
+
+    __tablename__ = "labels"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = owned_by("studies", index=True)
+    analysis: Mapped[str]
+    finding_id: Mapped[str | None] = owned_by("findings", index=True)
+    """None where the analysis finds regions, and the label is the whole study's."""
+    category: Mapped[str]

@@ -112,8 +112,16 @@ class StudyRow(Row):
 
         Studies that share an alias might be of one patient: by their headers, or by the same pixels.
         """
-        scans = {f"scan {digest}" for digest in (self.scans or "").split()}
-        return self.patient.aliases | {f"study {self.id}"} | scans
+        return study_aliases(self.id, self.patient, self.scans)
+
+
+PATIENT_COLUMNS = StudyRow.patient_id, StudyRow.issuer, StudyRow.name, StudyRow.birth_date, StudyRow.sex
+"""In the order of a `Patient`'s fields."""
+
+
+def study_aliases(study_id: int, patient: Patient, scans: str | None) -> frozenset[str]:
+    """Compute `StudyRow.aliases` from a study's columns."""
+    return patient.aliases | {f"study {study_id}", *(f"scan {digest}" for digest in (scans or "").split())}
 
 
 class ConflictRow(Row):
