@@ -35,12 +35,15 @@ def checkout(commit):
     return folder
 
 
+def environment(commit):
+    """Give the environment in which that commit's packages take the place of today's."""
+    return os.environ | {"PYTHONPATH": str(checkout(commit))}
+
+
 def run_python(commit, *arguments):
-    """Run Python with that commit's packages in the place of today's."""
-    folder = checkout(commit)
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(
-        command, capture_output=True, text=True, cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)}
+        command, capture_output=True, text=True, cwd=checkout(commit), env=environment(commit)
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -31,6 +31,9 @@ COMMAND = str(Path(sys.executable).with_name("cbir-node"))
 class Site:
     """A settings file in a folder. Keywords are settings: `Site(folder, listener__quiet_seconds=1)`."""
 
+    environment = None
+    """Of its processes, unless it is this one's."""
+
     def __init__(self, folder, **settings):
         folder.mkdir(exist_ok=True, parents=True)
         self.folder, self.config, self.log = folder, folder / "cbir-node.toml", folder / "serve.log"
@@ -81,6 +84,7 @@ class Site:
 
     @contextmanager
     def serving(self, *options, environment=None):
+        environment = environment or self.environment
         with self.log.open("a") as log:
             process = subprocess.Popen(
                 [COMMAND, "--config", self.config, "serve", *options], stdout=log, stderr=log, env=environment

@@ -2,15 +2,17 @@
 
 import ctypes
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
 
+from testkit import release
 from testkit.sites import COMMAND, Site
 
 Work = Callable[[], object]
@@ -23,6 +25,14 @@ print(time.perf_counter() - began, usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 """A child of this large process would inherit its peak memory, so a small one starts the command."""
+
+
+def with_release(folder: Path, **settings: object) -> tuple[Site, Site]:
+    """Make a site of today's node, and one with the same settings for version 0.1.0."""
+    own, released = Site(folder / "node", **settings), Site(folder / "release", **settings)
+    shutil.rmtree(released.node.settings.data_dir)
+    released.environment = release.environment(release.FORMAT_1)
+    return own, released
 
 
 def heading(*titles: str) -> str:
@@ -42,8 +52,8 @@ def spread(values: Sequence[float]) -> str:
     return f"{figure(statistics.median(values))} ({figure(min(values))} to {figure(max(values))})"
 
 
-def ratio(first: Sequence[float], second: Sequence[float]) -> str:
-    return f"{statistics.median(first) / statistics.median(second):.1f}"
+def ratio(first: Sequence[float], second: Sequence[float], digits: int = 1) -> str:
+    return f"{statistics.median(first) / statistics.median(second):.{digits}f}"
 
 
 def timed(work: Work) -> float:
@@ -68,7 +78,7 @@ def side_by_side(name: str, ours: Work, theirs: Work, repeats: int, per: int = 1
 def command(site: Site, *arguments: object) -> tuple[float, float]:
     """Seconds, and the peak megabytes of its largest process."""
     line = [sys.executable, "-c", _WATCHER, COMMAND, "--config", site.config, *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True)
+    done = subprocess.run(line, capture_output=True, text=True, env=site.environment)
     assert done.returncode == 0, done.stderr
     seconds, kilobytes = map(float, done.stdout.split())
     return seconds, kilobytes / 1000
@@ -78,8 +88,12 @@ def family(pid: int) -> list[psutil.Process]:
     return psutil.Process(pid).children(recursive=True)
 
 
-def peaks_mb(processes: Iterable[psutil.Process]) -> list[float]:
-    return [_status_mb(process.pid, "VmHWM") for process in processes]
+def peaks_mb(processes: Sequence[psutil.Process], *, reset: bool = False) -> list[float]:
+    """Read each process's peak memory. With `reset`, the next peak is counted from what it holds now."""
+    peaks = [_status_mb(process.pid, "VmHWM") for process in processes]
+    for process in processes if reset else ():
+        Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    return peaks
 
 
 def _added_mb(work: Work) -> float:

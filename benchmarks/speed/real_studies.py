@@ -5,12 +5,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import pydicom
 import SimpleITK as sitk
 from pydicom import uid
 
+from cbir_node.dicom.files.instances import read_instance
+from cbir_node.dicom.files.pixels import stored_values
+from cbir_node.extents import Extent
 from testkit import programs
 from testkit.data import real_data
 
@@ -21,29 +26,47 @@ STUDIES = {
 }
 
 
+class Copy(NamedTuple):
+    uid: str
+    paths: list[Path]
+
+
 def files_of(study: str) -> list[Path]:
     name, part = STUDIES[study]
     return sorted((real_data(name) / part).rglob("*.dcm"))
 
 
-def as_new_study(paths: Sequence[Path], folder: Path) -> tuple[str, list[Path]]:
-    """The same files as another patient's study, since neither side stores a study twice."""
-    study_uid = uid.generate_uid()
-    folder = Path(tempfile.mkdtemp(dir=folder))
-    for number, path in enumerate(paths):
-        dataset = pydicom.dcmread(path)
-        dataset.StudyInstanceUID = dataset.PatientID = dataset.PatientName = study_uid
-        dataset.save_as(folder / f"{number:04}.dcm")
-    os.sync()
-    return study_uid, sorted(folder.iterdir())
+def copy_of(study: str, number: int, folder: Path) -> Copy:
+    """Make, or find, a copy of a real study as another patient's. The parts of one run share the copies.
+
+    One pixel of each series differs, or the node would take all the copies for one patient's.
+    """
+    study_uid = uid.generate_uid(entropy_srcs=[study, str(number)])
+    target = folder.parent / "copies" / study / str(number)
+    if not target.exists():
+        scratch, originals = Path(tempfile.mkdtemp(dir=folder)), files_of(study)
+        middles = {(own := list(group))[len(own) // 2] for _, group in groupby(originals, lambda p: p.parent)}
+        for place, path in enumerate(originals):
+            dataset = pydicom.dcmread(path)
+            dataset.StudyInstanceUID = dataset.PatientID = dataset.PatientName = study_uid
+            if path in middles and dataset.Modality in ("CT", "MR", "PT"):
+                values = stored_values(read_instance(Extent.whole(path)))
+                values[0, 0, number] ^= 1
+                dataset.add_new("PixelData", "OW", values.tobytes())
+                dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+            pydicom.dcmwrite(scratch / f"{place:04}.dcm", dataset)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.rename(target)
+        os.sync()
+    return Copy(study_uid, sorted(target.iterdir()))
 
 
-def send(port: int, paths: Sequence[Path], associations: int = 1, *, nodelay: bool = True) -> float:
+def send(port: int, paths: Sequence[Path], associations: int = 1) -> float:
     """Seconds until DCMTK has had every instance acknowledged."""
     command = [programs.program("storescu"), "-R", "-aec", "CBIR", "127.0.0.1", str(port)]
     if pydicom.dcmread(paths[0], stop_before_pixels=True).file_meta.TransferSyntaxUID == uid.JPEGLSLossless:
         command.append("-xt")
-    environment = {**os.environ, "TCP_NODELAY": str(int(nodelay))}
+    environment = {**os.environ, "TCP_NODELAY": "1"}
     began = time.perf_counter()
     senders = [
         subprocess.Popen([*command, *paths[n::associations]], env=environment) for n in range(associations)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed.measuring import command, family, figure, heading, row
-from benchmarks.speed.real_studies import STUDIES, as_new_study, files_of
+from benchmarks.speed.measuring import command, family, figure, heading, row, with_release
+from benchmarks.speed.real_studies import STUDIES, copy_of
 from cbir_node.dicom.files.instances import encoded
 from cbir_node.dicom.net import client
 from cbir_node.services.intake import cataloging
@@ -24,17 +24,18 @@ from testkit.studies import altered, block, pet_ct
 
 
 def indexing(folder: Path, repeats: int) -> Iterator[str]:
-    """The whole command is timed, with its start and its look through the folders."""
-    yield heading("`index` with two workers", "studies", "an hour", "a worker's peak, MB")
+    """Time the whole command, with its start and its look through the folders."""
+    yield heading("`index`, studies an hour", "cbir-node", "version 0.1.0", "ratio", "largest process, MB")
+    count = 2 * repeats
     for study in STUDIES:
-        site, count = Site(folder / study, queue__workers=2), 4 * repeats
-        (copies := site.folder / "copies").mkdir()
-        for _ in range(count):
-            as_new_study(files_of(study), copies)
-        seconds, peak_mb = command(site, "index", copies)
-        assert state_counts(site.node) == {"analyzed": count}
-        yield row(study, count, figure(3600 * count / seconds), figure(peak_mb))
-        shutil.rmtree(site.folder)
+        copies = [copy_of(study, number, folder).paths[0].parent for number in range(count)]
+        sites = with_release(folder / study, queue__workers=2)
+        runs = [command(site, "index", *copies) for site in sites]
+        assert state_counts(sites[0].node) == {"analyzed": count}
+        now, before = (3600 * count / seconds for seconds, _ in runs)
+        peaks = " and ".join(figure(peak_mb) for _, peak_mb in runs)
+        yield row(f"{study}, {count} copies", figure(now), figure(before), f"{now / before:.2f}", peaks)
+        shutil.rmtree(folder / study)
 
 
 def scaling(folder: Path, repeats: int) -> Iterator[str]:

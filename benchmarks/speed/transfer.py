@@ -1,6 +1,7 @@
 """Receiving beside Orthanc, and loading beside SimpleITK."""
 
-import shutil
+import itertools
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.speed.measuring import family, heading, peaks_mb, ratio, row, side_by_side, spread, versus
-from benchmarks.speed.real_studies import as_new_study, files_of, send, simpleitk_load, tuned_orthanc
+from benchmarks.speed.real_studies import copy_of, send, simpleitk_load, tuned_orthanc
 from cbir_node.dicom.files.instances import read_instance
 from cbir_node.dicom.volumes.inventory import Inventory
 from cbir_node.imaging.volume import Volume
@@ -16,7 +17,8 @@ from cbir_node.store.files.spool import Record, Source
 from testkit.data import real_data
 from testkit.sites import Site
 
-_SENDERS = (("1 association", 1, True), ("4 associations", 4, True), ("no TCP_NODELAY", 1, False))
+_SENDERS = {"1 association": 1, "4 associations": 4}
+_SETTLING_S = 3
 _SERIES = {
     "CT, 135 slices": ("petct-thorax", "CT_2_CT-IMAGES"),
     "PET to SUV, 135 slices": ("petct-thorax", "PT_1_PET-AC"),
@@ -30,15 +32,16 @@ def receiving(folder: Path, repeats: int) -> Iterator[str]:
     site, orthanc = Site(folder / "site"), tuned_orthanc(folder)
     yield heading("durable C-STORE, instances/s", "cbir-node", "Orthanc", "times as fast", "peak memory, MB")
     with site.serving("--no-workers", "--no-web", "--no-schedule") as node, orthanc.running():
+        time.sleep(_SETTLING_S)
         peer = [child for child in psutil.Process().children() if child.name() == "Orthanc"]
-        for name, associations, nodelay in _SENDERS:
+        numbers = itertools.count()
+        for name, associations in _SENDERS.items():
             ours, theirs = [], []
-            for _ in range(repeats if nodelay else 2):
-                study_uid, paths = as_new_study(files_of("PET-CT"), folder)
-                ours.append(len(paths) / send(site.port, paths, associations, nodelay=nodelay))
+            for _ in range(repeats):
+                study_uid, paths = copy_of("PET-CT", next(numbers), folder)
+                ours.append(len(paths) / send(site.port, paths, associations))
                 site.wait_for(study_uid, "queued")
-                theirs.append(len(paths) / send(orthanc.port, paths, associations, nodelay=nodelay))
-                shutil.rmtree(paths[0].parent)
+                theirs.append(len(paths) / send(orthanc.port, paths, associations))
             memory = f"{sum(peaks_mb(family(node.pid))):.0f} and {sum(peaks_mb(peer)):.0f}"
             yield row(name, spread(ours), spread(theirs), ratio(ours, theirs), memory)
 
