@@ -99,8 +99,8 @@ def reporting(folder: Path, repeats: int) -> Iterator[str]:
             if study == "PET-CT":
                 above_floor = ratio(now, floor, 2)
     yield (
-        f"\nOrthanc receiving the PET-CT and SimpleITK loading it, with no analysis, take {spread(floor)} s.\n"
-        f"The node takes {above_floor} times that."
+        "\nOrthanc receiving the PET-CT and SimpleITK loading it, with no analysis,\n"
+        f"take {spread(floor)} s. The node takes {above_floor} times that."
     )
 
 

@@ -19,6 +19,7 @@ from cbir_node.analyses.brain.working_set import MappedBrain, Scan
 from cbir_node.domain.case import Blocks, Case
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.kinds import REGION
+from cbir_node.imaging.cores import both
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, transform_points
 
@@ -64,7 +65,9 @@ def _region_centers(brain: MappedBrain, template: Template) -> Centers:
 def _add_volumes(
     t1: Scan, template: Template, person: Person, figures: Figures, centers_mm: Centers
 ) -> Blocks:
-    shape, volumes = anatomy(t1.image, t1.atlas, template.regions), measure_volumes(t1, template)
+    shape, volumes = both(
+        lambda: anatomy(t1.image, t1.atlas, template.regions), lambda: measure_volumes(t1, template)
+    )
     for index, region in enumerate(template.regions):
         figures[region.side, region.structure] |= {
             "volume_ml": float(shape.volume_ml[index]),

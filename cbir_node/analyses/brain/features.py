@@ -13,6 +13,7 @@ from cbir_node.analyses.brain.regions import Region, cortex_numbers
 from cbir_node.analyses.brain.template import CEREBELLUM, UNNAMED, VOXEL_MM
 from cbir_node.analyses.brain.tissue import Image, Levels, tissue_levels
 from cbir_node.analyses.brain.working_set import regional_sums
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.masks import eroded
 from cbir_node.imaging.smoothing import gaussian, mean_within
 from cbir_node.imaging.volume import Volume
@@ -75,10 +76,13 @@ def anatomy(t1: Volume, atlas: Volume, regions: tuple[Region, ...]) -> Anatomy:
 
     voxel_ml = t1.grid.voxel_ml
     gray_ml = regional_sums(labels, gray, len(regions)) * voxel_ml
-    shapes = np.ones((len(regions), 2))
-    for index, box in enumerate(ndimage.find_objects(labels, len(regions))):
-        if box:
-            shapes[index] = _solidity_and_convexity(member[box] * (labels[box] == index + 1))
+    boxes = ndimage.find_objects(labels, len(regions))
+
+    def shape_of(index: int) -> tuple[float, float]:
+        box = boxes[index]
+        return _solidity_and_convexity(member[box] * (labels[box] == index + 1)) if box else (1.0, 1.0)
+
+    shapes = np.array(in_parallel(shape_of, range(len(regions))))
     share = np.maximum(gray_ml, _LEAST_GRAY_ML) / (np.count_nonzero(inside) * voxel_ml)
     return Anatomy(
         regions=atlas.with_values(labels * ((member >= 0.5) & (labels < CEREBELLUM))),

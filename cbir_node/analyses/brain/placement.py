@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import product
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from cbir_node.analyses.brain.template import CEREBELLUM, VOXEL_MM, Template
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.cores import both, in_parallel
 from cbir_node.imaging.masks import Mask, bounding_box, eroded, largest_piece
 from cbir_node.imaging.registration import Transform, align, correlation
 from cbir_node.imaging.resampling import resample
@@ -150,7 +152,7 @@ def _fit(placed: Volume, model: Volume, core: Mask) -> float:
         fine, broad = (mean_within(values, judged, mm / VOXEL_MM, 2)[judged[::2, ::2, ::2]] for mm in (3, 12))
         return np.asarray(fine / np.maximum(broad, 1e-20))
 
-    return correlation(detail(seen), detail(model.values))
+    return correlation(*both(lambda: detail(seen), lambda: detail(model.values)))
 
 
 def _rough_poses(
@@ -172,16 +174,30 @@ def _rough_poses(
 
     def fits(turn: NDArray[np.float64]) -> NDArray[np.float32]:
         offsets = np.rint((points_mm - middle_mm) @ (to_index @ turn).T).astype(np.int32)
-        indices = centers.T[:, :, None] + offsets.T[:, None, :]
-        seen = framed.ravel()[np.ravel_multi_index(tuple(indices), framed.shape, mode="clip")]
+        seen = _values_around(framed, centers, offsets)
         return np.asarray(seen @ pattern / (seen.std(axis=1) + 1e-20))
 
     for angles in (_FORWARD_DEGREES, _BACKWARD_DEGREES):
         turns = _USUAL_SIZE * Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
-        turn, center = divmod(int(np.argmax([fits(turn) for turn in turns])), len(centers))
+        turn, center = divmod(int(np.argmax(in_parallel(fits, turns))), len(centers))
         pose = np.eye(4)
         pose[:3, :3], pose[:3, 3] = turns[turn], centers_mm[center] - turns[turn] @ middle_mm
         yield pose
+
+
+@numba.njit(cache=True, nogil=True)
+def _values_around(
+    values: NDArray[np.float32], centers: NDArray[np.int32], offsets: NDArray[np.int32]
+) -> NDArray[np.float32]:
+    """Look up the voxel at each center plus each offset, as (centers, offsets). The edges continue."""
+    found = np.empty((len(centers), len(offsets)), np.float32)
+    for i in range(len(centers)):
+        for j in range(len(offsets)):
+            z = min(max(centers[i, 0] + offsets[j, 0], 0), values.shape[0] - 1)
+            y = min(max(centers[i, 1] + offsets[j, 1], 0), values.shape[1] - 1)
+            x = min(max(centers[i, 2] + offsets[j, 2], 0), values.shape[2] - 1)
+            found[i, j] = values[z, y, x]
+    return found
 
 
 def _crown_center(scan: Volume) -> NDArray[np.float64]:
