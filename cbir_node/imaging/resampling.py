@@ -56,8 +56,11 @@ def sample(
     """
     source, matrix = np.ascontiguousarray(channels, np.float32), np.ascontiguousarray(to_source, np.float64)
     result = np.empty((len(source), *shape), np.float32)
-    reach, fill = (np.inf, 0.0) if outside is None else (0.0, float(outside))
-    in_slabs(lambda z: _sample(source, matrix, shift, nearest, reach, fill, result, z.start, z.stop), shape)
+    reach, fill = (np.inf, 0.0) if outside is None else (0.0, outside)
+    in_slabs(
+        lambda z: _sample(source, matrix, shift, nearest, reach, np.float32(fill), result, z.start, z.stop),
+        shape,
+    )
     return result
 
 
@@ -107,42 +110,46 @@ def _sample(
     shift: Floats | None,
     nearest: bool,
     reach: float,
-    fill: float,
+    fill: np.float32,
     result: Floats,
     start: int,
     stop: int,
 ) -> None:
-    channels, slices, rows, columns = source.shape
+    """Fill some slices of the result. A row's places are found first, in loops that vectorize."""
+    width, (_, slices, rows, columns) = result.shape[3], source.shape
+    sizes, strides = (slices, rows, columns), (rows * columns, columns, 1)
+    dz, dy, dx = np.uintp(strides[0] * (slices > 1)), np.uintp(columns * (rows > 1)), np.uintp(columns > 1)
+    indices, shares = np.empty((3, width)), np.empty((3, width), np.float32)
+    corners, is_inside = np.empty(width), np.empty(width, np.bool_)
     for k in range(start, stop):
         for j in range(result.shape[2]):
-            for i in range(result.shape[3]):
-                a, b, c = float(k), float(j), float(i)
-                if shift is not None:
-                    a, b, c = a + shift[0, k, j, i], b + shift[1, k, j, i], c + shift[2, k, j, i]
-                z, has_z = _place(m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3], slices, reach, nearest)
-                y, has_y = _place(m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3], rows, reach, nearest)
-                x, has_x = _place(m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3], columns, reach, nearest)
-                if not (has_z and has_y and has_x):
-                    for n in range(channels):
-                        result[n, k, j, i] = fill
-                    continue
-                z0, y0, x0 = np.uint32(z), np.uint32(y), np.uint32(x)
-                z1, y1 = np.uint32(min(z0 + 1, slices - 1)), np.uint32(min(y0 + 1, rows - 1))
-                x1 = np.uint32(min(x0 + 1, columns - 1))
-                w, v, u = np.float32(z - z0), np.float32(y - y0), np.float32(x - x0)
-                for n in range(channels):
-                    p = _between(source[n, z0, y0, x0], source[n, z0, y0, x1], u)
-                    q = _between(source[n, z0, y1, x0], source[n, z0, y1, x1], u)
-                    r = _between(source[n, z1, y0, x0], source[n, z1, y0, x1], u)
-                    s = _between(source[n, z1, y1, x0], source[n, z1, y1, x1], u)
-                    result[n, k, j, i] = _between(_between(p, q, v), _between(r, s, v), w)
-
-
-@numba.njit(cache=True, nogil=True)
-def _place(index: float, size: int, reach: float, nearest: bool) -> tuple[float, bool]:
-    """Bring a fractional index onto an axis, and tell whether it was within reach of it."""
-    within = min(max(index, 0.0), size - 1.0)
-    return np.floor(within + _HALF) if nearest else within, -reach <= index + _HALF < size + reach
+            for i in range(width):
+                indices[0, i], indices[1, i], indices[2, i], corners[i], is_inside[i] = k, j, i, 0, True
+            if shift is not None:
+                for axis in range(3):
+                    for i in range(width):
+                        indices[axis, i] += shift[axis, k, j, i]
+            for axis in range(3):
+                (a, b, c, d), last, stride = m[axis], sizes[axis] - 1.0, float(strides[axis])
+                for i in range(width):
+                    place = a * indices[0, i] + b * indices[1, i] + c * indices[2, i] + d
+                    is_inside[i] &= (-reach <= place + _HALF) & (place + _HALF < last + 1 + reach)
+                    place = place if place > 0 else 0.0  # which is also where NaN goes
+                    place = place if place < last else last
+                    place = np.floor(place + _HALF) if nearest else place
+                    below = np.floor(place) if place < last else max(last - 1, 0.0)
+                    corners[i] += below * stride
+                    shares[axis, i] = place - below
+            for n in range(len(source)):
+                values, target = source[n].ravel(), result[n, k, j]
+                for i in range(width):
+                    low, w, v, u = np.uintp(np.intp(corners[i])), shares[0, i], shares[1, i], shares[2, i]
+                    high = low + dz
+                    p = _between(values[low], values[low + dx], u)
+                    q = _between(values[low + dy], values[low + dy + dx], u)
+                    r = _between(values[high], values[high + dx], u)
+                    s = _between(values[high + dy], values[high + dy + dx], u)
+                    target[i] = _between(_between(p, q, v), _between(r, s, v), w) if is_inside[i] else fill
 
 
 @numba.njit(cache=True, nogil=True)
