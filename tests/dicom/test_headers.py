@@ -9,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
 
-from cbir_node.dicom.files.headers import MOST_NESTING, Damaged, find_elements
+from cbir_node.dicom.files.headers import MOST_NESTING, Damaged, _walk, find_elements
 from cbir_node.dicom.files.instances import RAW_SYNTAXES, encoded, read_instance
 from cbir_node.dicom.files.tags import Tags, dataset_of
 from cbir_node.extents import Extent
 from testkit.studies import altered, block
+
+SLICE = encoded(block("PT")[0])
 
 
 def told(tags, dataset):
@@ -87,3 +89,19 @@ def test_nesting_past_the_limit_is_damage():
     ]
     with pytest.raises(Damaged):
         find_elements((MOST_NESTING + 1) * opening + (MOST_NESTING + 1) * closing, 0, 2**32)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10_000), st.integers(0, 255)), max_size=3))
+def test_a_remembered_layout_gives_what_a_walk_does(changes):
+    def outcome(find):
+        try:
+            header, stop, *_ = find(bytes(content), 132, 0x7FE0000F, is_little=True)
+        except Damaged:
+            return None
+        return header.content, header.is_implicit, header.places, stop
+
+    content = bytearray(SLICE)
+    known, _ = find_elements(SLICE, 132, 0x7FE0000F)
+    for place, value in changes:
+        content[132 + place % (len(known.content) + 12)] = value
+    assert outcome(find_elements) == outcome(_walk)

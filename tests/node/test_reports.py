@@ -9,6 +9,7 @@ import pydicom
 import pytest
 from skimage.draw import polygon2mask
 
+from cbir_node.dicom.files.instances import encoded
 from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
 from cbir_node.dicom.report.content import ReportContent
 from cbir_node.dicom.report.objects import report_objects
@@ -32,6 +33,9 @@ def validated(folder, files):
     for name, content in zip(("sr", "page"), files, strict=True):
         (folder / name).write_bytes(content)
     assert_valid(folder / "page")
+    decoded = pydicom.dcmread(folder / "sr")
+    decoded.decode()
+    assert encoded(decoded) == files[0], "pydicom would encode it otherwise"
     return assert_valid(folder / "sr")
 
 

@@ -18,6 +18,7 @@ from cbir_node.dicom.files.instances import MANUFACTURER, PATIENT_KEYWORDS, Inst
 from cbir_node.dicom.files.spelling import keep_spelling
 from cbir_node.dicom.files.tags import Tags, dataset_of, parse_date
 from cbir_node.dicom.report.content import ReportContent
+from cbir_node.dicom.report.encoding import encoded_sr
 from cbir_node.dicom.report.page import page
 from cbir_node.dicom.report.sr import structured_report
 from cbir_node.dicom.volumes.inventory import Entry
@@ -150,7 +151,7 @@ def _finished(
             dataset.PredecessorDocumentsSequence = list(map(_reference_to, previous))
         keep_spelling(dataset, namesake.tags)
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        file = encoded(dataset)
+        file = encoded_sr(dataset) if dataset.Modality == "SR" else encoded(dataset)
         _require_own(own_header(file), identity, evidence, known)
         objects.append(
             ReportObject(dataset.Modality, dataset.SOPInstanceUID, dataset.SeriesInstanceUID, file)

@@ -59,7 +59,10 @@ def search_study(
     """Run one search for each of the study's cases that can be compared."""
     with node.database.reading() as session:
         queries = cases.standing_for(session, study_id)
-    return [search(node, query, count, filters) for query in queries if is_comparable(node, query)]
+        own = {query.study_id: query.study for query in queries}
+        patients = {key: scans.aliases_of_patient(session, study) for key, study in own.items()}
+    comparable = (query for query in queries if is_comparable(node, query))
+    return [search(node, query, count, filters, patients[query.study_id]) for query in comparable]
 
 
 def is_comparable(node: Node, row: CaseRow) -> bool:
@@ -68,12 +71,18 @@ def is_comparable(node: Node, row: CaseRow) -> bool:
     )
 
 
-def search(node: Node, query: CaseRow, count: int | None = None, filters: Filters | None = None) -> Search:
-    """Find the cases that are most similar to a stored one."""
+def search(
+    node: Node,
+    query: CaseRow,
+    count: int | None = None,
+    filters: Filters | None = None,
+    patient: Aliases | None = None,
+) -> Search:
+    """Find the cases that are most similar to a stored one. `patient` saves looking its aliases up again."""
     view = node.index.view(shelf := Shelf.of(query))
     with node.database.reading() as session:
         (own,) = _embedded(session, view, [query])
-        patient = scans.aliases_of_patient(session, query.study)
+        patient = patient or scans.aliases_of_patient(session, query.study)
     asked = Query({}, own.findings, patient, own.blocks)
     matches, ranking = _matches(node, shelf, view, asked, count, filters)
     with node.database.reading() as session:

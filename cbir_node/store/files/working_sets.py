@@ -1,12 +1,14 @@
 """Each case's crops, masks and key images, which outlive the DICOM files."""
 
+import io
 import os
 import secrets
 import shutil
-from collections.abc import Collection
+import zipfile
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,15 @@ CASES = "cases"
 
 def path_in_data_dir(study_id: int, name: str) -> str:
     return f"{CASES}/{study_id // 1000}/{study_id}/{name}"
+
+
+def _save(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Write what `np.savez_compressed` does, but compress quickly: a report waits for it."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, values in arrays.items():
+            np.save(content := io.BytesIO(), values, allow_pickle=False)
+            method = zipfile.ZIP_STORED if name.startswith("png.") else zipfile.ZIP_DEFLATED
+            archive.writestr(f"{name}.npy", content.getvalue(), method, compresslevel=1)
 
 
 class WorkingSets:
@@ -39,7 +50,7 @@ class WorkingSets:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             with (folder / name).open("xb") as file:
-                np.savez_compressed(file, allow_pickle=False, **arrays)
+                _save(file, arrays)
                 file.flush()
                 os.fsync(file.fileno())
             for parent in (folder, *folder.parents[:2]):
