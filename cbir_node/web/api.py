@@ -1,9 +1,9 @@
 """The JSON API. The pages make their changes through it too."""
 
-import gzip
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+import imagecodecs
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
@@ -162,5 +162,5 @@ def _download(name: str, lines: Iterator[str]) -> Response:
 def _voxels(request: Request, content: bytes) -> Response:
     options: dict[str, Any] = {"media_type": "application/octet-stream"}
     if "gzip" in request.headers.get("Accept-Encoding", ""):
-        return Response(gzip.compress(content, 1), headers={"Content-Encoding": "gzip"}, **options)
+        return Response(imagecodecs.gzip_encode(content, 1), headers={"Content-Encoding": "gzip"}, **options)
     return Response(content, **options)

@@ -66,11 +66,14 @@ def look_up(
             request, "candidates.html", studies=found, is_one_patient=is_one_patient(found), **shared
         )
     hurry_for_reader(node, found[0])
+    stamp = comparison.stamp(node, found[0], user, pending, problems)
+    if request.headers.get("X-Refresh") == stamp:
+        return Response(status_code=204)
     count = query.count or node.settings.reports.similar_cases
     asked = Asked(query.finding, query.case, keys.key or keys.q or "")
     made = comparison.compare(node, user, found[0], asked, count, query.filters)
     shared |= {"marking": marking_of(made.study), "can_dismiss": made.chosen and can_dismiss(made.chosen)}
-    return render(request, "lookup.html", made=made, study=made.study, count=count, **shared)
+    return render(request, "lookup.html", made=made, study=made.study, count=count, stamp=stamp, **shared)
 
 
 @router.get("/mark/{log_id}")

@@ -15,6 +15,7 @@ from cbir_node import __version__
 from cbir_node.analyses.registry import quantities
 from cbir_node.dicom.report.content import image_reference
 from cbir_node.domain.finding import Finding
+from cbir_node.domain.follow_up import duration
 from cbir_node.domain.kinds import REGION
 from cbir_node.domain.lists import EMPTY_INDEX
 from cbir_node.domain.reasons import Code
@@ -88,6 +89,7 @@ _TEMPLATES.globals |= {
 }
 _TEMPLATES.filters |= {
     "person": _person,
+    "duration": duration,
     "delivery_trouble": _delivery_trouble,
     "as_choices": lambda values: [(value, value) for value in values],
     "viewer_url": _viewer_url,

@@ -57,7 +57,7 @@ def test_descriptors_that_are_stored_nowhere_get_the_list_of_their_stored_twin(s
     with node.database.reading() as session:
         row = require_case(session, key)
     case = load_case(node, row)
-    (twin, *unsaved), _ = search_unsaved(node, Shelf.of(row), Query(case.descriptors, case.findings), 6)
+    twin, *unsaved = search_unsaved(node, Shelf.of(row), Query(case.descriptors, case.findings), 6).matches
     assert (twin.case.key, twin.score) == (key, 1)
     assert [(m.case.key, m.score) for m in unsaved] == [
         (m.case.key, m.score) for m in search(node, row, 5).matches

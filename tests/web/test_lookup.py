@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import re
 from dataclasses import replace
 from datetime import date
 
@@ -17,7 +18,7 @@ from cbir_node.services.reader.lookup import similar_records
 from cbir_node.store.queries import cases, studies
 from cbir_node.web.schemas import StudyRecord
 from testkit.studies import altered, block, chest, images_of, pet_ct
-from tests.web.support import audit_rows, client_of, listed_keys, record, text_of
+from tests.web.support import audit_rows, client_of, listed_keys, log_in, record, text_of
 
 THORAX, NODULE, BRAIN = "ACC00001", "ACC00002", "ACC00003"
 MARKUP = "<img src=x onerror=alert(1)>\"'"
@@ -215,13 +216,34 @@ def test_markup_stays_text_on_every_page(stocked, client):
     assert "p=%3Cimg%20src" in client.get("/").text
 
 
+def test_an_open_page_is_made_again_only_when_it_may_have_changed(stocked, client):
+    address = f"/lookup?accession={NODULE}"
+
+    def is_made_again_after(change):
+        page = client.get(address)
+        change(listed_keys(page)[0])
+        stamp = re.search('data-stamp="(.*?)"', page.text)[1]
+        return {200: True, 204: False}[client.get(address, headers={"X-Refresh": stamp}).status_code]
+
+    def rename(_):
+        with stocked.node.database.writing() as session:
+            studies.require(session, 2).name = "Corrected^Name"
+
+    assert not is_made_again_after(lambda key: client_of(stocked.node, "ben").get(f"/lookup?key={key}"))
+    assert is_made_again_after(lambda key: client.put(f"/api/cases/{key}/label", json={"label": "benign"}))
+    assert is_made_again_after(rename)
+    assert is_made_again_after(lambda _: stocked.wait(60))
+    assert is_made_again_after(lambda _: client.post("/api/studies/2/retry"))
+    assert is_made_again_after(lambda _: log_in(client, "ben"))
+
+
 def test_the_audit_trail_tells_who_saw_and_changed_whose_data(stocked, client):
     for _ in range(2):
         keys = listed_keys(client.get(f"/lookup?accession={THORAX}"))
     client.get(f"/api/cases/{keys[0]}/pictures/0").raise_for_status()
     client.put(f"/api/cases/{keys[0]}/label", json={"label": "other"})
     assert audit_rows(stocked.node, "user", "address", "action", "accession", patient_id="syn00001") == [
-        ("ana", "192.0.2.1", "opened the study", THORAX)
+        ("ana", "192.0.2.1", action, THORAX) for action in ("opened the study", "saw its images")
     ]
     match = case_of(stocked.node, keys[0]).study
     actions = ["saw it as a match", "saw its images", "set a label"]

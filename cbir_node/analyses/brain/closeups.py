@@ -10,6 +10,7 @@ from cbir_node.domain.case import Case
 from cbir_node.imaging.volume import transform_points
 
 _WIDTH_MM = 200
+_EVERY_SECOND = slice(None, None, 2)
 _T1_WINDOWS = {"Brain": (0.15, 1.2), "Gray and white": (0.45, 1.1)}
 _PET_WINDOWS = {"Uptake": (0, 1.6)}
 
@@ -22,13 +23,14 @@ def closeups(case: Case, template: Template) -> dict[int, Closeup]:
     if case.group != template.group:  # of an earlier atlas
         return {}
     brain = MappedBrain.of(case.working_set)
-    turn = upright_turn(brain, template)
-    brain = brain.moved(turn)
+    coarse = brain.atlas.cropped((_EVERY_SECOND,) * 3)  # enough to turn and center the pictures by
+    turn = upright_turn(coarse, template)
+    brain, coarse = brain.moved(turn), coarse.moved(turn)
     t1 = Layer("T1", brain.t1.image, "of white matter", _T1_WINDOWS) if brain.t1 else None
     pet = Layer("PET", brain.pet.image, "of the mean", _PET_WINDOWS) if brain.pet else None
-    voxels = np.argwhere(brain.atlas.values)
-    numbers, points_mm = brain.atlas.values[tuple(voxels.T)], brain.atlas.grid.to_patient(voxels)
-    middle_mm = tuple((points_mm.min(axis=0) + points_mm.max(axis=0)) / 2)
+    voxels = np.argwhere(coarse.values)
+    numbers, points_mm = coarse.values[tuple(voxels.T)], coarse.grid.to_patient(voxels)
+    middle_mm = tuple((axis.min() + axis.max()) / 2 for axis in points_mm.T)
     labels = {"cerebellum": CEREBELLUM} | {one.name: number for number, one in enumerate(template.regions, 1)}
     shown = {}
     for index, finding in enumerate(case.findings):

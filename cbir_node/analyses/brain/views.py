@@ -42,7 +42,7 @@ def hippocampus_view(brain: MappedBrain, template: Template) -> KeyImage:
 
 
 def misfit_views(brain: MappedBrain, template: Template, misfit: Misfit) -> tuple[KeyImage, ...]:
-    turn = upright_turn(brain, template)
+    turn = upright_turn(brain.atlas, template)
     upright = (MappedBrain(t1=brain.t1) if brain.t1 else brain).moved(turn)
     center_mm = transform_points(turn, misfit.center_mm)
     images = []
@@ -59,11 +59,11 @@ def misfit_views(brain: MappedBrain, template: Template, misfit: Misfit) -> tupl
 
 
 def _turned_upright(brain: MappedBrain, template: Template) -> MappedBrain:
-    return brain.moved(upright_turn(brain, template))
+    return brain.moved(upright_turn(brain.atlas, template))
 
 
-def upright_turn(brain: MappedBrain, template: Template) -> Transform:
-    return rigid_fit(region_centers(brain.atlas, len(template.regions)), template.centers_mm)
+def upright_turn(atlas: Volume, template: Template) -> Transform:
+    return rigid_fit(region_centers(atlas, len(template.regions)), template.centers_mm)
 
 
 def _middle_mm(atlas: Volume, numbers: Sequence[int]) -> NDArray[np.float64]:

@@ -4,8 +4,8 @@ Voxels go as one safetensors file. Its metadata entry `scene` holds, as JSON, ea
 scale, and the close-ups that are made of them.
 """
 
-import io
 import json
+import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,20 +14,20 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from PIL import Image
 
 from cbir_node.analyses.closeups import CT_WINDOWS, Closeup, Layer
 from cbir_node.analyses.contract import Shows
 from cbir_node.dicom.files.instances import read_instance
 from cbir_node.dicom.volumes.inventory import Inventory
+from cbir_node.domain.case import Case
 from cbir_node.errors import NotFound, Refused
 from cbir_node.extents import Extent
 from cbir_node.imaging.volume import Volume
 from cbir_node.services.access import audit
 from cbir_node.services.node import Node
-from cbir_node.services.search.similar_cases import is_comparable, load_case, require_case
+from cbir_node.services.search.similar_cases import is_comparable, require_case
 from cbir_node.services.search.study_keys import require_study
-from cbir_node.store.queries import findings, studies
+from cbir_node.store.queries import cases, findings, studies
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.studies import StudyRow
 
@@ -58,19 +58,17 @@ def marking(node: Node, actor: audit.Actor, study_id: int) -> MarkingView:
 def case_voxels(node: Node, actor: audit.Actor, key: str) -> bytes:
     row = _looked_at(node, actor, key)
     if is_comparable(node, row) and isinstance(analysis := node.analyses[row.analysis], Shows):
-        return _packed(analysis.closeups(load_case(node, row)))
+        kept = node.working_sets.volumes(row.study_id, row.working_set)
+        return _packed(analysis.closeups(Case(row.group, cases.findings_of(row), {}, working_set=kept)))
     return _packed({})
 
 
 def key_image(node: Node, actor: audit.Actor, key: str, number: int) -> bytes:
     """Return one of a case's key images as PNG."""
     row = _looked_at(node, actor, key)
-    if not 0 <= number < len(node.working_sets.captions(row.study_id, row.working_set)):
-        raise NotFound("The case has no such picture.")
-    file = io.BytesIO()
-    rgb = node.working_sets.picture(row.study_id, row.working_set, number)
-    Image.fromarray(rgb).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    if png := node.working_sets.png(row.study_id, row.working_set, number):
+        return png
+    raise NotFound("The case has no such picture.")
 
 
 def ct_slice(node: Node, actor: audit.Actor, study_id: int, number: int) -> bytes:
@@ -113,7 +111,7 @@ def _decoded(extents: tuple[Extent, ...]) -> tuple[Volume, str, str]:
 
 def _looked_at(node: Node, actor: audit.Actor, key: str) -> CaseRow:
     with node.database.reading() as session:
-        row = require_case(session, key)
+        row = require_case(session, key, with_study=False)
     audit.saw(node, actor, {audit.IMAGES: row.study_ids})
     return row
 
@@ -158,5 +156,6 @@ def _whole_numbers(values: np.ndarray) -> tuple[np.ndarray, float]:
     """
     if values.dtype.kind != "f":
         return np.ascontiguousarray(values, np.int16 if values.itemsize > 1 else np.uint8), 1.0
-    scale = 2.0 ** np.ceil(np.log2(max(float(np.abs(values).max()), 1e-6) / 32_767))
-    return np.ascontiguousarray(np.rint(values / scale), np.int16), float(scale)
+    scale = 2.0 ** math.ceil(math.log2(max(float(values.max()), -float(values.min()), 1e-6) / 32_767))
+    steps = values * np.float32(1 / scale)
+    return np.ascontiguousarray(np.rint(steps, out=steps), np.int16), scale

@@ -1,11 +1,10 @@
 """A study beside its similar cases: everything that the lookup page shows, without the page."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-import numpy as np
+import xxhash
 
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.keys import as_key
@@ -13,66 +12,18 @@ from cbir_node.domain.kinds import Correction
 from cbir_node.services.access import audit
 from cbir_node.services.history.reading import History, histories
 from cbir_node.services.node import Node
-from cbir_node.services.reader.caveats import caveats
 from cbir_node.services.reader.choosing import Asked, chosen_finding, lesions_under, queries_for
+from cbir_node.services.reader.matches import Listing, Pane, listing
 from cbir_node.services.search.filters import Filters
-from cbir_node.services.search.similar_cases import Match, is_comparable, search
+from cbir_node.services.search.similar_cases import is_comparable, search
 from cbir_node.services.search.study_keys import require_study
-from cbir_node.store.queries import cases, corrections, findings, follow_ups, studies, verdicts
-from cbir_node.store.queries.cases import Shelf
+from cbir_node.store.queries import cases, corrections, counters, findings, follow_ups, studies, verdicts
 from cbir_node.store.queries.follow_ups import FollowUp
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.readers import CorrectionRow
 from cbir_node.store.tables.studies import StudyRow
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Pane:
-    """One finding of one case."""
-
-    case: CaseRow
-    index: int
-    findings: Sequence[Finding]
-    captions: Sequence[str]
-    """Of the case's key images."""
-
-    @property
-    def finding(self) -> Finding:
-        return self.findings[self.index]
-
-    def deviations(self, own: "Pane") -> list[tuple[str, float | None, bool]]:
-        """List each region that deviates in the `own` pane or in this one: its z here, and if it does here.
-
-        Of a region's z-scores, that one is given which lies furthest out where the region deviates.
-        """
-        keys: dict[str, str] = {}
-        for one in (one for pane in (own, self) for one in pane.findings if one.deviates):
-            z_scores = {key: abs(z) for key, z in one.measurements.items() if key.endswith("_z_score")}
-            keys.setdefault(one.name, max(z_scores, key=z_scores.__getitem__, default=""))
-        here = {one.name: one for one in self.findings}
-        return [
-            (name, here[name].measurements.get(key), bool(here[name].deviates))
-            if name in here
-            else (name, None, False)
-            for name, key in keys.items()
-        ]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Card:
-    match: Match
-    pane: Pane
-    is_similar: bool | None
-    """This reader's verdict."""
-
-
-@dataclass(frozen=True, slots=True)
-class LabelShare:
-    category: str
-    matches: int
-    of_matches: float
-    of_index: float
-    """Both are shares of the labelled cases."""
+_STAMP_LIFE_S = 60
 
 
 @dataclass(slots=True, eq=False)
@@ -96,15 +47,10 @@ class Comparison:
     prior: Pane | None = None
     """The chosen lesion in the patient's earlier study."""
     is_outdated: bool = False
-    cards: Sequence[Card] = ()
-    has_more: bool = False
-    indexed: int = 0
-    labels: list[LabelShare] = field(default_factory=list)
+    listing: Listing | None = None
     histories: dict[str, History] = field(default_factory=dict)
     """Of the query and of each match, by the case's key."""
     is_index_empty: bool = False
-    caveats: Sequence[str] = ()
-    """How far the matches' labels can be trusted, and whether labels shaped the ranking."""
 
     @property
     def newer(self) -> StudyRow | None:
@@ -146,22 +92,26 @@ def compare(
             made.query = _own_pane(node, query, chosen)
             made.prior = _prior_pane(node, follow_up, chosen, query.analysis) if follow_up else None
             _search(node, actor, made, made.query, count, filters)
-            made.histories = histories(node, actor, [query, *(card.pane.case for card in made.cards)])
-    matched = [study_id for card in made.cards for study_id in card.pane.case.study_ids]
-    looks = {audit.OPENED: [study.id], audit.LISTED: [other.id for other in own]}
-    audit.saw(node, actor, looks | {audit.MATCHED: matched})
+    panes = filter(None, (made.query, made.prior))
+    matched = made.listing.study_ids if made.listing else []
+    pictured = [study_id for pane in panes for study_id in pane.case.study_ids]
+    looks = {audit.OPENED: [study.id], audit.LISTED: [other.id for other in own], audit.MATCHED: matched}
+    # The page's pictures are entered with it, so that their requests need not each wait for the disk.
+    audit.saw(node, actor, looks | {audit.IMAGES: [*pictured, *matched]})
     return made
 
 
-def counterpart(finding: Finding, others: Sequence[Finding]) -> int:
-    """Choose which of another case's findings to show beside this one. Of equals, the most important wins."""
+def stamp(node: Node, study: StudyRow, *others: object) -> str:
+    """Hash what a study's page rests on, so that an open page is made again only when that changes.
 
-    def likeness(index: int) -> tuple[bool, bool, int]:
-        other = others[index]
-        shared = finding.attributes.items() & other.attributes.items()
-        return other.kind == finding.kind, other.name == finding.name, len(shared)
-
-    return max(range(len(others)), key=likeness)
+    That is the index, the patient's studies and `others`. Anything else, such as a new entry in a match's
+    history, shows within a minute, because the minute is part of the hash.
+    """
+    with node.database.reading() as session:
+        index = counters.value(session, "clock"), counters.value(session, "deletions")
+        own = [study, *studies.by_patient_id(session, study.patient_id)]
+    states = [(one.id, one.state, one.reason, one.changed_at, one.identity, one.is_retained) for one in own]
+    return xxhash.xxh3_64_hexdigest(repr((index, states, others, node.now() // _STAMP_LIFE_S)).encode())
 
 
 def _show_regions(node: Node, made: Comparison, row: CaseRow) -> None:
@@ -178,40 +128,19 @@ def _search(
     node: Node, actor: audit.Actor, made: Comparison, own: Pane, count: int, filters: Filters
 ) -> None:
     found = search(node, own.case, count + 1, filters)
-    matches = found.matches
     with node.database.reading() as session:
-        judged = verdicts.of_reader(session, own.case, actor.name)
-    made.has_more, made.cards = (
-        len(matches) > count,
-        [
-            Card(
-                match,
-                _match_pane(node, match.case, own.finding),
-                judged[match.case.id].is_similar if match.case.id in judged else None,
-            )
-            for match in matches[:count]
-        ],
-    )
-    indexed = node.index.view(Shelf.of(own.case)).labels
-    labelled, listed = (
-        indexed[indexed != ""],
-        Counter(filter(None, (card.pane.case.label for card in made.cards))),
-    )
-    made.indexed, made.is_index_empty = len(indexed), found.is_index_empty
-    made.caveats = caveats(node, found, count, filters)
-    for category in dict.fromkeys([*node.settings.labels.of(own.case.analysis), *listed]):
-        if (total := int(np.count_nonzero(labelled == category))) > 0:
-            among = listed[category]
-            made.labels.append(
-                LabelShare(category, among, among / max(listed.total(), 1), total / len(labelled))
-            )
-    made.labels.sort(key=lambda share: (-share.matches, -share.of_index))
+        judged = {
+            one: row.is_similar for one, row in verdicts.of_reader(session, own.case, actor.name).items()
+        }
+    made.listing = listing(node, found, own.finding, count, filters, judged)
+    made.is_index_empty = found.is_index_empty
+    made.histories = histories(node, actor, [own.case, *made.listing.cases])
 
 
 def _own_pane(node: Node, row: CaseRow, chosen: Finding) -> Pane:
     own = cases.findings_of(row)
     is_chosen = (one.id in chosen.ids if chosen.is_lesion else one.name == chosen.name for one in own)
-    return _pane(node, row, own, list(is_chosen).index(True))
+    return Pane.of(node, row, own, list(is_chosen).index(True))
 
 
 def _prior_pane(node: Node, follow_up: FollowUp, chosen: Finding, analysis: str) -> Pane | None:
@@ -226,12 +155,3 @@ def _prior_pane(node: Node, follow_up: FollowUp, chosen: Finding, analysis: str)
         rows = queries_for(before, cases.standing_for(session, follow_up.earlier.id))
     row = min(rows, key=lambda row: row.analysis != analysis, default=None)
     return _own_pane(node, row, before) if row else None
-
-
-def _match_pane(node: Node, row: CaseRow, beside: Finding) -> Pane:
-    own = cases.findings_of(row)
-    return _pane(node, row, own, counterpart(beside, own))
-
-
-def _pane(node: Node, row: CaseRow, own: Sequence[Finding], index: int) -> Pane:
-    return Pane(row, index, own, node.working_sets.captions(row.study_id, row.working_set))

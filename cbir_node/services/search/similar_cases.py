@@ -32,15 +32,24 @@ class Match:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Search:
-    query: CaseRow
+class Found:
+    """What a search gave, whether its query is stored or not."""
+
+    shelf: Shelf
     matches: list[Match]
     model_version: str
     method: str
     """What the ranking rested on: `descriptor`, `PairLDA` or `CCA-PairLDA`."""
-    topics: list[float] | None
     shaped_by_labels: bool
     """Whether the site's labels went into the model when it was trained."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Search(Found):
+    """What the search for a stored case gave."""
+
+    query: CaseRow
+    topics: list[float] | None
     is_index_empty: bool
     """Whether it holds no case of this kind but the patient's own."""
 
@@ -94,15 +103,17 @@ def search(
         else None
     )
     return Search(
-        query, matches, view.model.version, ranking.method, topics, ranking.shaped_by_labels, is_empty
+        shelf, matches, view.model.version, ranking.method, ranking.shaped_by_labels, query, topics, is_empty
     )
 
 
 def search_unsaved(
     node: Node, shelf: Shelf, query: Query, count: int | None = None, filters: Filters | None = None
-) -> tuple[list[Match], Ranking]:
+) -> Found:
     """Find the cases that are most similar to descriptors that are stored nowhere."""
-    return _matches(node, shelf, node.index.view(shelf), query, count, filters)
+    view = node.index.view(shelf)
+    matches, ranking = _matches(node, shelf, view, query, count, filters)
+    return Found(shelf, matches, view.model.version, ranking.method, ranking.shaped_by_labels)
 
 
 def ranker(node: Node, analysis: Analysis, model: Model) -> Ranker:
@@ -145,8 +156,9 @@ def _matches(
     return matches, ranking
 
 
-def require_case(session: Session, key: str) -> CaseRow:
-    if row := cases.by_keys(session, [as_key(key)]).get(as_key(key)):
+def require_case(session: Session, key: str, *, with_study: bool = True) -> CaseRow:
+    """Find a case by its key. Without its study that takes a third of the time."""
+    if row := cases.by_key(session, as_key(key), with_study=with_study):
         return row
     raise NotFound("No case has that key.")
 

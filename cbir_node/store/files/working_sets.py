@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
+from PIL import Image
 
 from cbir_node.domain.case import Case, KeyImage
 from cbir_node.imaging.volume import Volume
@@ -43,7 +45,9 @@ class WorkingSets:
         arrays: dict[str, NDArray[Any]] = {
             "captions": np.array([image.caption for image in case.key_images], str)
         }
-        arrays |= {f"picture.{index}": image.rgb for index, image in enumerate(case.key_images)}
+        arrays |= {
+            f"png.{n}": np.frombuffer(_png(one.rgb), np.uint8) for n, one in enumerate(case.key_images)
+        }
         for name, volume in case.working_set.items():
             arrays |= {f"values.{name}": volume.values, f"geometry.{name}": volume.index_to_patient_mm}
         folder, name = self._folder(study_id), f"{secrets.token_hex(8)}.npz"
@@ -62,13 +66,12 @@ class WorkingSets:
 
     def read(self, study_id: int, name: str) -> tuple[tuple[KeyImage, ...], dict[str, Volume]]:
         with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
-            images = (
-                KeyImage(str(text), arrays[f"picture.{n}"]) for n, text in enumerate(arrays["captions"])
-            )
-            names = [key.removeprefix("values.") for key in arrays.files if key.startswith("values.")]
-            return tuple(images), {
-                name: Volume(arrays[f"values.{name}"], arrays[f"geometry.{name}"]) for name in names
-            }
+            images = (KeyImage(str(text), _rgb(arrays, n)) for n, text in enumerate(arrays["captions"]))
+            return tuple(images), _volumes(arrays)
+
+    def volumes(self, study_id: int, name: str) -> dict[str, Volume]:
+        with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
+            return _volumes(arrays)
 
     def captions(self, study_id: int, name: str) -> list[str]:
         """Return the key images' captions. There are none where a new analysis has just replaced the file."""
@@ -76,9 +79,12 @@ class WorkingSets:
             return [str(text) for text in arrays["captions"]]
         return []
 
-    def picture(self, study_id: int, name: str, number: int) -> NDArray[np.uint8]:
+    def png(self, study_id: int, name: str, number: int) -> bytes | None:
+        """Return a key image as a PNG file, or None if the case has no such picture."""
         with np.load(self.path(study_id, name)) as arrays:
-            return np.asarray(arrays[f"picture.{number}"])
+            if (stored := arrays.get(f"png.{number}")) is not None:
+                return bytes(stored)
+            return _png(_rgb(arrays, number)) if f"picture.{number}" in arrays else None
 
     def names(self, study_id: int) -> set[str]:
         return {path.name for path in self._folder(study_id).glob("*.npz")}
@@ -96,3 +102,21 @@ class WorkingSets:
 
     def _folder(self, study_id: int) -> Path:
         return self.path(study_id, "")
+
+
+def _volumes(arrays: NpzFile) -> dict[str, Volume]:
+    names = [key.removeprefix("values.") for key in arrays.files if key.startswith("values.")]
+    return {name: Volume(arrays[f"values.{name}"], arrays[f"geometry.{name}"]) for name in names}
+
+
+def _rgb(arrays: NpzFile, number: int) -> NDArray[np.uint8]:
+    """Read a key image. Files of version 0.1 hold its pixels, and later ones the PNG that the page gets."""
+    if f"picture.{number}" in arrays:
+        return np.asarray(arrays[f"picture.{number}"])
+    return np.array(Image.open(io.BytesIO(arrays[f"png.{number}"])))
+
+
+def _png(rgb: NDArray[np.uint8]) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(rgb).save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -10,16 +10,21 @@ from cbir_node.store.tables.studies import StudyRow
 
 _PAGE = 1000
 _PATIENT_IDS = select(StudyRow.id, StudyRow.patient_id).where(StudyRow.id.in_(bindparam("ids")))
+_NOTED = select(AuditRow.action, AuditRow.study_id).where(
+    AuditRow.study_id.in_(bindparam("study_ids", expanding=True)),
+    AuditRow.at >= bindparam("since"),
+    AuditRow.actor == bindparam("actor"),
+    AuditRow.address == bindparam("address"),
+)
+"""Made once, because every picture asks it."""
 
 
 def noted(
     session: Session, actor: str, address: str, study_ids: Collection[int], since: float
 ) -> set[tuple[str, int | None]]:
     """Return the actions on these studies that were entered for this actor and address since then."""
-    query = select(AuditRow.action, AuditRow.study_id).where(
-        AuditRow.study_id.in_(study_ids), AuditRow.at >= since
-    )
-    return set(session.execute(query.where(AuditRow.actor == actor, AuditRow.address == address)))
+    values = {"study_ids": list(study_ids), "since": since, "actor": actor, "address": address}
+    return set(session.execute(_NOTED, values))
 
 
 def patient_ids(session: Session, study_ids: Collection[int]) -> dict[int, str]:

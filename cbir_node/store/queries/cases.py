@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
+from sqlalchemy.orm import raiseload
 
 from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
@@ -18,6 +19,8 @@ from cbir_node.store.tables.studies import PATIENT_COLUMNS, StudyRow, study_alia
 _PAGE = 2000
 
 IS_SEARCHABLE = CaseRow.is_current & ~CaseRow.is_in_pair & ~CaseRow.is_hidden
+_BY_KEY = select(CaseRow).where(CaseRow.key == bindparam("key"))
+_BY_KEY_ALONE = _BY_KEY.options(raiseload(CaseRow.study))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,10 @@ def of_patient(session: Session, study: StudyRow) -> list[int]:
     """List the ids of the cases of everyone who might be this study's patient."""
     own = [other.id for other in scans.studies_of_patient(session, study)]
     return list(session.scalars(select(CaseRow.id).where(CaseRow.study_id.in_(own))))
+
+
+def by_key(session: Session, key: str, *, with_study: bool) -> CaseRow | None:
+    return session.scalar(_BY_KEY if with_study else _BY_KEY_ALONE, {"key": key})
 
 
 def by_keys(session: Session, keys: Collection[str]) -> dict[str, CaseRow]:

@@ -49,6 +49,7 @@ export async function go(address, { isStep = true, headers = {} } = {}) {
   const ticket = ++latest;
   wanted = String(address);
   const response = await fetch(address, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.status === 204) return noteAnswer(); // the stamp that was sent still holds
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const main = page.querySelector("main");
   if (main && response.status < 500 && page.body.dataset.user !== document.body.dataset.user) await session.lock();
@@ -93,8 +94,9 @@ function schedule() {
 }
 
 async function refresh() {
+  const headers = { "X-Refresh": shown.main.dataset.stamp };
   try {
-    if ($("main").dataset.refresh && !document.hidden && !underWay) await go(wanted, { isStep: false, headers: { "X-Refresh": "1" } });
+    if ($("main").dataset.refresh && !document.hidden && !underWay) await go(wanted, { isStep: false, headers });
     else await session.check({ signal: AbortSignal.timeout(PATIENCE_MS) }).then(noteAnswer);
   } catch (error) {
     showStaleness(error, answeredAt);

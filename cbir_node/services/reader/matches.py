@@ -1,0 +1,125 @@
+"""A list of similar cases as the pages show it: a card for each, and what their labels add up to."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbir_node.domain.finding import Finding
+from cbir_node.services.node import Node
+from cbir_node.services.reader.caveats import caveats
+from cbir_node.services.search.filters import Filters
+from cbir_node.services.search.similar_cases import Found, Match
+from cbir_node.store.queries import cases
+from cbir_node.store.tables.cases import CaseRow
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pane:
+    """One finding of one case."""
+
+    case: CaseRow
+    index: int
+    findings: Sequence[Finding]
+    captions: Sequence[str]
+    """Of the case's key images."""
+
+    @classmethod
+    def of(cls, node: Node, row: CaseRow, findings: Sequence[Finding], index: int) -> "Pane":
+        return cls(row, index, findings, node.working_sets.captions(row.study_id, row.working_set))
+
+    @property
+    def finding(self) -> Finding:
+        return self.findings[self.index]
+
+    def deviations(self, own: "Pane") -> list[tuple[str, float | None, bool]]:
+        """List each region that deviates in the `own` pane or in this one: its z here, and if it does here.
+
+        Of a region's z-scores, that one is given which lies furthest out where the region deviates.
+        """
+        keys: dict[str, str] = {}
+        for one in (one for pane in (own, self) for one in pane.findings if one.deviates):
+            z_scores = {key: abs(z) for key, z in one.measurements.items() if key.endswith("_z_score")}
+            keys.setdefault(one.name, max(z_scores, key=z_scores.__getitem__, default=""))
+        here = {one.name: one for one in self.findings}
+        return [
+            (name, here[name].measurements.get(key), bool(here[name].deviates))
+            if name in here
+            else (name, None, False)
+            for name, key in keys.items()
+        ]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Card:
+    match: Match
+    pane: Pane
+    is_similar: bool | None
+    """This reader's verdict."""
+
+
+@dataclass(frozen=True, slots=True)
+class LabelShare:
+    category: str
+    matches: int
+    of_matches: float
+    of_index: float
+    """Both are shares of the labelled cases."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Listing:
+    cards: Sequence[Card]
+    has_more: bool
+    indexed: int
+    """How many cases could be compared with the query."""
+    labels: Sequence[LabelShare]
+    caveats: Sequence[str]
+    """How far the matches' labels can be trusted, and whether labels shaped the ranking."""
+
+    @property
+    def cases(self) -> list[CaseRow]:
+        return [card.pane.case for card in self.cards]
+
+    @property
+    def study_ids(self) -> list[int]:
+        return [study_id for row in self.cases for study_id in row.study_ids]
+
+
+def listing(
+    node: Node, found: Found, beside: Finding, count: int, filters: Filters, verdicts: Mapping[int, bool]
+) -> Listing:
+    """Make cards of the first `count` matches. `verdicts` are the reader's, by the match's id."""
+    cards = []
+    for match in found.matches[:count]:
+        own = cases.findings_of(match.case)
+        pane = Pane.of(node, match.case, own, _counterpart(beside, own))
+        cards.append(Card(match, pane, verdicts.get(match.case.id)))
+    indexed = node.index.view(found.shelf).labels
+    shares = _shares(node.settings.labels.of(found.shelf.analysis), cards, indexed[indexed != ""])
+    said = caveats(node, found, count, filters)
+    return Listing(cards, len(found.matches) > count, len(indexed), shares, said)
+
+
+def _counterpart(finding: Finding, others: Sequence[Finding]) -> int:
+    """Choose which of another case's findings to show beside this one. Of equals, the most important wins."""
+
+    def likeness(index: int) -> tuple[bool, bool, int]:
+        other = others[index]
+        shared = finding.attributes.items() & other.attributes.items()
+        return other.kind == finding.kind, other.name == finding.name, len(shared)
+
+    return max(range(len(others)), key=likeness)
+
+
+def _shares(categories: Sequence[str], cards: Sequence[Card], indexed: np.ndarray) -> list[LabelShare]:
+    """Set each label's share of the matches beside its share of the index, the commonest first."""
+    listed = Counter(filter(None, (card.pane.case.label for card in cards)))
+    totals = {one: int(np.count_nonzero(indexed == one)) for one in dict.fromkeys([*categories, *listed])}
+    shares = [
+        LabelShare(one, listed[one], listed[one] / max(listed.total(), 1), total / len(indexed))
+        for one, total in totals.items()
+        if total
+    ]
+    return sorted(shares, key=lambda share: (-share.matches, -share.of_index))
