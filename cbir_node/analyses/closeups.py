@@ -14,6 +14,10 @@ CT_WINDOWS: Mapping[str, Window] = {
     "Wide": (-1000, 400),
     "Bone": (-450, 1050),
 }
+ANY_CT_WINDOWS = {"Soft tissue": CT_WINDOWS["Mediastinum"], "Brain": (-10, 90)} | {
+    name: CT_WINDOWS[name] for name in ("Lung", "Wide", "Bone")
+}
+"""For any part of the body."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

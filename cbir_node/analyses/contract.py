@@ -133,13 +133,14 @@ class Follows(Protocol):
 class Draws(Protocol):
     """An analysis that searches by a lesion which a reader draws on the page, and which is stored nowhere.
 
-    `image` is what `series` loads, in any order of axes. Both methods raise `NotEligible` for a bad mark.
+    `image` is what `series` loads, in its own order of axes. Both methods raise `NotEligible` for a bad
+    mark, and give None for one that they leave to the next analysis.
     """
 
-    def propose(self, series: Series, image: Volume, stroke_mm: Points) -> Volume:
+    def propose(self, series: Series, image: Volume, stroke_mm: Points) -> Volume | None:
         """Outline the lesion at a click, (1, 3), or along a drag across it, (2, 3), as a cropped mask."""
 
-    def case_of(self, series: Series, image: Volume, mask: Volume) -> Case:
+    def case_of(self, series: Series, image: Volume, mask: Volume) -> Case | None:
         """Make the case that this outline, on any grid, would become if it were kept, without key images."""
 
 

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Marking:
-    """The words with which the page lets a reader point at a missed lesion on the CT."""
+    """How the page helps a reader to mark a missed lesion on the CT."""
 
-    noun: str
+    window: str
+    """The one of `ANY_CT_WINDOWS` in which such a lesion shows."""
     rule: str
     """Why a point may give no finding."""
 

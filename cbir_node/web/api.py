@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import imagecodecs
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
@@ -11,10 +10,12 @@ from cbir_node.domain.kinds import Correction
 from cbir_node.services.access import audit
 from cbir_node.services.admin import overview, settling
 from cbir_node.services.reader import annotations, closeups, correcting, fetching, lookup, study_list
+from cbir_node.services.reader.series import slice_voxels
 from cbir_node.services.search.study_keys import is_one_patient
 from cbir_node.store.queries.study_lists import Selection
 from cbir_node.web import schemas
 from cbir_node.web.access import Administrator, OwnNode, Reader, reader
+from cbir_node.web.rendering import compressed
 from cbir_node.web.schemas import Id, StudyId
 
 router = APIRouter(
@@ -71,7 +72,9 @@ def fetch(node: OwnNode, user: Reader, keys: schemas.StudyKeys) -> dict[str, lis
 def correct(
     node: OwnNode, user: Reader, log_id: StudyId, correction: schemas.NewCorrection
 ) -> dict[str, int]:
-    """Dismiss a false finding or mark a missed one. The study is analyzed again."""
+    """Dismiss a false finding, mark a missed one, or keep a drawn one. The study is analyzed again."""
+    if correction.kind == Correction.OUTLINE and correction.drawing:
+        return {"id": correcting.keep(node, user, log_id, correction.drawing.drawing)}
     if correction.kind == Correction.MARK:
         return {"id": correcting.mark(node, user, log_id, correction.center_mm or ())}
     return {"id": correcting.dismiss(node, user, log_id, correction.finding or correction.center_mm or ())}
@@ -95,15 +98,22 @@ def send_kept_reports(node: OwnNode, user: Administrator) -> dict[str, str]:
 
 
 @router.get("/studies/{log_id}/slices/{number}", response_class=Response)
-def ct_slice(request: Request, node: OwnNode, user: Reader, log_id: StudyId, number: Id) -> Response:
-    """One slice of the retained CT, as safetensors."""
-    return _voxels(request, closeups.ct_slice(node, user, log_id, number))
+def series_slice(
+    request: Request,
+    node: OwnNode,
+    user: Reader,
+    log_id: StudyId,
+    number: Id,
+    series: schemas.Text | None = None,
+) -> Response:
+    """One slice of a retained CT or MR series, as safetensors. The default `series` is the analyzed one."""
+    return compressed(request, slice_voxels(node, user, log_id, series, number))
 
 
 @router.get("/cases/{key}/voxels", response_class=Response)
 def case_voxels(request: Request, node: OwnNode, user: Reader, key: str) -> Response:
     """The images and outlines around a case's findings, as safetensors."""
-    return _voxels(request, closeups.case_voxels(node, user, key))
+    return compressed(request, closeups.case_voxels(node, user, key))
 
 
 @router.get("/cases/{key}/pictures/{number}", response_class=Response)
@@ -157,10 +167,3 @@ def audit_trail(
 def _download(name: str, lines: Iterator[str]) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingResponse(lines, media_type="text/csv", headers=headers)
-
-
-def _voxels(request: Request, content: bytes) -> Response:
-    options: dict[str, Any] = {"media_type": "application/octet-stream"}
-    if "gzip" in request.headers.get("Accept-Encoding", ""):
-        return Response(imagecodecs.gzip_encode(content, 1), headers={"Content-Encoding": "gzip"}, **options)
-    return Response(content, **options)

@@ -19,7 +19,7 @@ from cbir_node.logs import where
 from cbir_node.services.access.throttle import Throttle
 from cbir_node.services.hashes import keyed_hash
 from cbir_node.services.node import Node
-from cbir_node.web import api, history, login, monitoring, pages
+from cbir_node.web import api, history, login, marking, monitoring, pages
 from cbir_node.web.access import is_from_proxy
 from cbir_node.web.rendering import render
 
@@ -41,7 +41,7 @@ _DESCRIPTION = (
 def create_app(node: Node) -> FastAPI:
     app = FastAPI(title="cbir-node", version=__version__, description=_DESCRIPTION, openapi_url=None)
     app.state.node, app.state.throttle = node, Throttle(node.now)
-    for routes in (login, monitoring, pages, api, history):
+    for routes in (login, monitoring, pages, marking, api, history):
         app.include_router(routes.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (HTTPException, RequestValidationError, Refused, Unavailable, FileNotFoundError):

@@ -7,14 +7,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from cbir_node.errors import Refused
 from cbir_node.services.access import accounts
 from cbir_node.services.admin import overview
 from cbir_node.services.archive.status import crawl_status
 from cbir_node.services.intake.queue import hurry_for_reader
-from cbir_node.services.reader import closeups, comparison, fetching, lookup, study_list
+from cbir_node.services.reader import comparison, fetching, lookup, study_list
 from cbir_node.services.reader.choosing import Asked
-from cbir_node.services.reader.correcting import can_dismiss, marking_of
+from cbir_node.services.reader.correcting import can_dismiss, can_draw, marking_of
 from cbir_node.services.search.records import state_counts
 from cbir_node.services.search.study_keys import is_one_patient
 from cbir_node.web import schemas
@@ -73,15 +72,8 @@ def look_up(
     asked = Asked(query.finding, query.case, keys.key or keys.q or "")
     made = comparison.compare(node, user, found[0], asked, count, query.filters)
     shared |= {"marking": marking_of(made.study), "can_dismiss": made.chosen and can_dismiss(made.chosen)}
+    shared["can_draw"] = can_draw(made.study)
     return render(request, "lookup.html", made=made, study=made.study, count=count, stamp=stamp, **shared)
-
-
-@router.get("/mark/{log_id}")
-def mark(request: Request, node: OwnNode, user: Reader, log_id: schemas.StudyId) -> Response:
-    view = closeups.marking(node, user, log_id)
-    if not (marking := marking_of(view.study)):
-        raise Refused("No analysis of this study lets a reader mark a finding.")
-    return render(request, "mark.html", view=view, noun=marking.noun)
 
 
 @router.get("/admin")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import imagecodecs
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -37,6 +38,10 @@ _TROUBLES = {
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    return HTMLResponse(html(request, template, **values), status)
+
+
+def html(request: Request, template: str, **values: Any) -> str:
     def here(**changes: object) -> str:
         """Return this page's address with some parameters changed. None removes one."""
         kept = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
@@ -45,7 +50,14 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
     values |= {"user": getattr(request.state, "user", None), "settings": node_of(request).settings}
     values |= {"csrf": csrf_token(request), "here": here, "path": request.url.path}
-    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def compressed(request: Request, content: bytes, media_type: str = "application/octet-stream") -> Response:
+    """Answer with voxels, compressed if the client takes that. libdeflate is twice as quick as zlib."""
+    if "gzip" not in request.headers.get("Accept-Encoding", ""):
+        return Response(content, media_type=media_type)
+    return Response(imagecodecs.gzip_encode(content, 1), 200, {"Content-Encoding": "gzip"}, media_type)
 
 
 def _person(name: str) -> str:

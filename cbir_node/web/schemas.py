@@ -10,14 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StringConstraint
 from cbir_node.domain.follow_up import Course
 from cbir_node.domain.kinds import Correction, Decision
 from cbir_node.domain.states import State
+from cbir_node.services.reader.brush import Sweep
+from cbir_node.services.reader.drawing import Drawing
 from cbir_node.services.search.filters import Filters
 from cbir_node.services.search.study_keys import Keys
 from cbir_node.store.queries.study_lists import Order, Selection
 
 MOST_MATCHES = 100
+_MOST_SWEEPS = 300
 _LARGEST_ID = 2**31 - 1
 
 Text = Annotated[str, StringConstraints(max_length=256, pattern=r"^[^\x00]*$")]
+Point = tuple[FiniteFloat, FiniteFloat, FiniteFloat]
 Age = Annotated[int, Field(ge=0, le=150)]
 Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
 StudyId = Annotated[int, Path(ge=0, le=_LARGEST_ID, description="The `log_id` of the study's record.")]
@@ -116,16 +120,48 @@ class Settlement(BaseModel):
     decision: Decision
 
 
+class NewSweep(BaseModel):
+    """One movement of the brush, on the slice of its first point."""
+
+    path_mm: list[Point] = Field(min_length=1)
+    radius_mm: float = Field(ge=0.1, le=50)
+    erases: bool = False
+
+
+class NewDrawing(BaseModel):
+    """A lesion as a reader drew it. Points are LPS."""
+
+    series_uid: Text | None = Field(None, description="By default, the series that was analyzed.")
+    stroke_mm: list[Point] = Field(
+        min_length=1, max_length=2, description="A point in the lesion, or the ends of its longest diameter."
+    )
+    flat: bool = Field(False, description="Whether the proposed outline stays on the stroke's slice.")
+    sweeps: list[NewSweep] = Field([], max_length=_MOST_SWEEPS, description="Corrections of that outline.")
+
+    @property
+    def drawing(self) -> Drawing:
+        sweeps = [Sweep(one.path_mm, one.radius_mm, one.erases) for one in self.sweeps]
+        return Drawing(self.series_uid, self.stroke_mm, sweeps, self.flat)
+
+
+class DrawnSearch(NewDrawing):
+    count: int | None = Field(None, ge=1, le=MOST_MATCHES)
+
+
 class NewCorrection(BaseModel):
     kind: Correction
+    drawing: NewDrawing | None = Field(None, description="The lesion to keep, with the kind `outline`.")
     finding: Text | None = Field(None, description="The id of the finding to dismiss.")
-    center_mm: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | None = Field(
+    center_mm: Point | None = Field(
         None, description="LPS: a point in a lesion that was missed, or the center of the finding to dismiss."
     )
 
     @model_validator(mode="after")
     def _names_a_place(self) -> Self:
-        if self.center_mm is None and not (self.finding and self.kind == Correction.DISMISS):
+        if self.kind == Correction.OUTLINE:
+            if self.drawing is None:
+                raise ValueError("an outline needs drawing")
+        elif self.center_mm is None and not (self.finding and self.kind == Correction.DISMISS):
             raise ValueError("a mark needs center_mm, and a dismissal needs that or finding")
         return self
 

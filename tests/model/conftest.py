@@ -12,7 +12,7 @@ DOTS = Declaration(
     "dots",
     lambda _: Blobs("dots", "CT", "dot", 50, 150),
     modalities=("CT",),
-    marking=Marking("dot", "A dot must be denser than what is around it."),
+    marking=Marking("Bone", "A dot must be denser than what is around it."),
     **_SHARED,
 )
 

@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import re
 from dataclasses import replace
 from datetime import date
 

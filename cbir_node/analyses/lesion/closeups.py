@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cbir_node.analyses.closeups import CT_WINDOWS, Closeup, Layer, Window
+from cbir_node.analyses.closeups import ANY_CT_WINDOWS, Closeup, Layer, Window
 from cbir_node.analyses.lesion.declaration import HEAD
 from cbir_node.analyses.lesion.groups import modality_of
 from cbir_node.analyses.lesion.section import widest_slice
@@ -15,7 +15,6 @@ from cbir_node.domain.kinds import BODY_PART
 
 _SURROUNDINGS_MM = 50.0
 _MR_WINDOWS = {"Default": (0.0, MR_WHITE), "Brighter": (0.0, 0.6 * MR_WHITE), "Darker": (0.0, 1.5 * MR_WHITE)}
-_CT_WINDOWS = {"Soft tissue": CT_WINDOWS["Mediastinum"], "Brain": (-10.0, 90.0), **CT_WINDOWS}
 
 
 def closeups(case: Case) -> dict[int, Closeup]:
@@ -39,4 +38,4 @@ def windows(modality: str, lesion: Finding) -> Mapping[str, Window]:
     hu = lesion.measurements["mean_hu"]
     soft = "Brain" if lesion.attributes.get(BODY_PART) == HEAD else "Soft tissue"
     first = "Lung" if hu < -150 else "Bone" if hu > 220 else soft
-    return {first: _CT_WINDOWS[first], **_CT_WINDOWS}
+    return {first: ANY_CT_WINDOWS[first], **ANY_CT_WINDOWS}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cbir_node.analyses.chest.landmark import align_chests
 from cbir_node.analyses.closeups import Closeup
 from cbir_node.analyses.contract import Alignment, Declined, Embedded, Example, Points
-from cbir_node.analyses.nodule import similarity
+from cbir_node.analyses.nodule import drawing, similarity
 from cbir_node.analyses.nodule.closeups import closeups
 from cbir_node.analyses.nodule.description import describe
 from cbir_node.analyses.nodule.detector import Detector
@@ -24,7 +24,7 @@ from cbir_node.domain.case import Blocks, Case
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.follow_up import Growth
 from cbir_node.domain.result import Result
-from cbir_node.domain.study import StudyImages
+from cbir_node.domain.study import Series, StudyImages
 from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
@@ -42,6 +42,12 @@ class Nodule:
     def analyze(self, study: StudyImages) -> Result | Declined:
         chest = choose(study)
         return chest if isinstance(chest, Declined) else read_chest(study, chest, self.detector)
+
+    def propose(self, series: Series, image: Volume, stroke_mm: Points) -> Volume | None:
+        return drawing.proposed(image, stroke_mm, self.detector)
+
+    def case_of(self, series: Series, image: Volume, mask: Volume) -> Case | None:
+        return drawing.drawn_case(series, image, mask)
 
     def closeups(self, case: Case) -> dict[int, Closeup]:
         return closeups(case)

@@ -40,5 +40,5 @@ NODULE = Declaration(
     lung_kinds=("nodule",),
     kinds={"nodule": ("27925004", "SCT", "Nodule"), "opacity": ("112001", "DCM", "Opacity")},
     can_dismiss=True,
-    marking=Marking("nodule", "A nodule must lie in or at the lungs."),
+    marking=Marking("Lung", "A nodule must lie in or at the lungs."),
 )

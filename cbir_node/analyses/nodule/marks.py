@@ -60,7 +60,7 @@ def with_marks(
             known = [lesion.mask for lesion in lesions if not lesion.widespread]
             if any(_is_near(mask, point_mm, ON_LESION_MM) for mask in known):
                 continue
-            if mask := _lesion_at(point_mm, known, ct, anatomy, detector, mark.subject):
+            if mask := lesion_at(point_mm, known, ct, anatomy, detector, mark.subject):
                 lesions.append(Lesion(mask, marked=True))
             elif not any(_is_near(mask, point_mm, _RIM_MM) for mask in known):
                 flaws[mark] = _OUTSIDE_LUNGS
@@ -78,9 +78,13 @@ def _flaw(mark: Mark, series: Series, anatomy: ChestAnatomy) -> str | None:
         return "Its marks lie outside the CT that was used."
     if mark.subject == Subject.LYMPH_NODE:
         return "It marks a lymph node."
-    if mark.mask is not None and contains(anatomy.search_region, voxels_mm(mark.mask)).mean() < _IN_LUNGS:
+    if mark.mask is not None and not is_in_lungs(mark.mask, anatomy):
         return _OUTSIDE_LUNGS
     return None
+
+
+def is_in_lungs(outline: Volume, anatomy: ChestAnatomy) -> bool:
+    return bool(contains(anatomy.search_region, voxels_mm(outline)).mean() >= _IN_LUNGS)
 
 
 def _replaces(outline: Volume, found: Lesion) -> bool:
@@ -91,7 +95,7 @@ def _replaces(outline: Volume, found: Lesion) -> bool:
     return radius_of(outline) > 0.5 * radius_of(found.mask) and overlap(outline, found.mask)
 
 
-def _lesion_at(
+def lesion_at(
     point_mm: Points,
     known: Sequence[Volume],
     ct: Volume,

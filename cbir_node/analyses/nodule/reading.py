@@ -58,15 +58,15 @@ def _finding(chest: Chest, lesion: Lesion) -> Finding:
     return found
 
 
+def case_of(ct: Volume, nodule: Finding, mask: Volume) -> Case:
+    """Make a nodule's case, without key images."""
+    descriptors = describe(ct, on_nearest_slice(ct, np.array(nodule.center_mm)))
+    return Case("CT", (nodule,), descriptors, working_set=working_set(ct, mask))
+
+
 def _case(chest: Chest, index: int, nodule: Finding, mask: Volume) -> Case:
-    return Case(
-        group="CT",
-        findings=(nodule,),
-        descriptors=describe(chest.ct, on_nearest_slice(chest.ct, np.array(nodule.center_mm))),
-        anchor=index,
-        key_images=key_images(chest.ct, chest.anatomy.lungs, nodule, mask),
-        working_set=working_set(chest.ct, mask),
-    )
+    pictures = key_images(chest.ct, chest.anatomy.lungs, nodule, mask)
+    return replace(case_of(chest.ct, nodule, mask), anchor=index, key_images=pictures)
 
 
 def _searched(chest: Chest, detected: Sequence[Lesion]) -> str:

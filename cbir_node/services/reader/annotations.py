@@ -26,7 +26,7 @@ def set_label(node: Node, actor: Actor, key: str, category: str | None, seen: Se
     """Set or clear a case's label. With `seen`, refuse if the case has changed since the reader saw it."""
     with node.database.writing() as session:
         row = _standing(session, key)
-        if category and category not in (categories := node.settings.labels.of(row.analysis)):
+        if category and category not in (categories := node.settings.labels.of(row.analysis, row.body_part)):
             raise Refused(f"The label must be one of labels.{row.analysis}: {', '.join(categories)}.")
         if seen and seen.finding_id and seen.finding_id != row.main_lesion_id:
             raise Refused("A newer analysis has changed that case's main finding, so nothing was stored.")

@@ -56,7 +56,7 @@ def queries_for(finding: Finding, rows: Sequence[CaseRow]) -> list[CaseRow]:
 
 def lesions_under(correction: CorrectionRow, lesions: Sequence[FindingRow]) -> list[str]:
     """List the ids of the lesions on which a mark lies, dismissed ones too. A dismissal lies on none."""
-    if correction.kind != Correction.MARK:
+    if correction.kind == Correction.DISMISS:
         return []
     return [row.id for row in lesions if findings.footprint(row).holds(correction.center_mm, ON_LESION_MM)]
 

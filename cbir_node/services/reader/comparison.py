@@ -73,7 +73,7 @@ def compare(
     own = [other for other in namesakes if other.id != study.id and study.patient.is_same(other.patient)]
     dismissed = {one for correction in log for one in correction.finding_ids}
     lesions = [row for row in lesions if row.is_current or row.id in dismissed]
-    fruitless = [one for one in log if one.kind == Correction.MARK and not lesions_under(one, lesions)]
+    fruitless = [one for one in log if one.kind != Correction.DISMISS and not lesions_under(one, lesions)]
     listed = findings.listed(study)
     made = Comparison(study, own, log, fruitless, listed, study.all_notes, follow_up=follow_up)
     for row in standing:

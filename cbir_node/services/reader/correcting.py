@@ -1,4 +1,7 @@
-"""Lets a reader dismiss a false finding, mark a missed one, and undo either. The study is analyzed again."""
+"""Lets a reader dismiss a false finding, mark or outline a missed one, and undo each.
+
+The study is then analyzed again.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +13,14 @@ from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.kinds import Correction
 from cbir_node.domain.states import State
+from cbir_node.domain.study import Series
 from cbir_node.errors import NotFound, Refused
 from cbir_node.services.access import audit
 from cbir_node.services.access.audit import Actor
 from cbir_node.services.intake.queue import queue_analysis
 from cbir_node.services.node import Node
-from cbir_node.services.reader.closeups import retained_ct
+from cbir_node.services.reader.drawing import Drawing, draw
+from cbir_node.services.reader.series import MODALITIES, open_series
 from cbir_node.services.search.study_keys import require_study
 from cbir_node.store.database import Session
 from cbir_node.store.queries import corrections, findings
@@ -28,9 +33,13 @@ _CENTER_SLACK_MM = 4.0
 
 
 def marking_of(study: StudyRow) -> Marking | None:
-    """Tell what a reader can mark in a study, if anything."""
+    """Tell how an analysis of this study takes a reader's points, if one does."""
     declared = (DECLARATIONS.get(row.analysis) for row in study.results)
     return next((one.marking for one in declared if one and one.marking), None)
+
+
+def can_draw(study: StudyRow) -> bool:
+    return any(series["modality"] in MODALITIES for series in study.series)
 
 
 def can_dismiss(finding: Finding) -> bool:
@@ -55,15 +64,20 @@ def mark(node: Node, actor: Actor, study_id: int, point_mm: Sequence[float]) -> 
     with node.database.reading() as session:
         if not marking_of(require_study(session, study_id)):
             raise Refused("No analysis of this study lets a reader mark a finding.")
-    ct, series_uid, frame_uid = retained_ct(node, study_id)
-    index = ct.grid.to_index(point_mm)
-    if not ((index >= -0.5) & (index <= np.array(ct.values.shape) - 0.5)).all():
+    series = open_series(node, study_id).series
+    if not series.grid.holds(point_mm):
         raise Refused("That point lies outside the CT.")
-    row = CorrectionRow(kind=Correction.MARK, series_uid=series_uid, frame_of_reference_uid=frame_uid)
-    row.center_mm, row.name, row.finding_ids = list(point_mm), "", []
-    with node.database.writing() as session:
-        _enter(node, session, actor, study_id, row, "marked a finding")
-    return row.id
+    return _enter_mark(node, actor, study_id, series, point_mm, CorrectionRow(kind=Correction.MARK))
+
+
+def keep(node: Node, actor: Actor, study_id: int, drawing: Drawing) -> int:
+    """Keep a lesion that a reader has drawn. Returns the correction's id."""
+    opened = open_series(node, study_id, drawing.series_uid)
+    mask = draw(node, opened, drawing).mask
+    points_mm = mask.grid.to_patient(np.argwhere(mask.values))
+    inner_mm = points_mm[np.linalg.norm(points_mm - points_mm.mean(axis=0), axis=1).argmin()]
+    row = CorrectionRow(kind=Correction.OUTLINE, outline=corrections.packed(mask))
+    return _enter_mark(node, actor, study_id, opened.series, inner_mm.tolist(), row)
 
 
 def undo(node: Node, actor: Actor, study_id: int, correction_id: int) -> None:
@@ -85,6 +99,16 @@ def _named(listed: Sequence[Finding], which: str | Sequence[float]) -> Finding:
     if nearest is None or math.dist(nearest.center_mm, which) > _CENTER_SLACK_MM:
         raise Refused("None of the study's findings has its center there. Load the page again.")
     return nearest
+
+
+def _enter_mark(
+    node: Node, actor: Actor, study_id: int, series: Series, point_mm: Sequence[float], row: CorrectionRow
+) -> int:
+    row.series_uid, row.frame_of_reference_uid = series.uid, series.frame_of_reference_uid
+    row.center_mm, row.name, row.finding_ids = list(point_mm), "", []
+    with node.database.writing() as session:
+        _enter(node, session, actor, study_id, row, "marked a finding")
+    return row.id
 
 
 def _enter(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.domain.finding import Finding
 from cbir_node.services.node import Node
 from cbir_node.services.reader.caveats import caveats
@@ -72,6 +73,8 @@ class LabelShare:
 class Listing:
     cards: Sequence[Card]
     has_more: bool
+    group: str | None
+    """What was compared, such as `MR of the head, T1 with contrast`, if the analysis takes any images."""
     indexed: int
     """How many cases could be compared with the query."""
     labels: Sequence[LabelShare]
@@ -98,8 +101,9 @@ def listing(
         cards.append(Card(match, pane, verdicts.get(match.case.id)))
     indexed = node.index.view(found.shelf).labels
     shares = _shares(node.settings.labels.of(found.shelf.analysis), cards, indexed[indexed != ""])
+    group = found.shelf.group if DECLARATIONS[found.shelf.analysis].drawn_on else None
     said = caveats(node, found, count, filters)
-    return Listing(cards, len(found.matches) > count, len(indexed), shares, said)
+    return Listing(cards, len(found.matches) > count, group, len(indexed), shares, said)
 
 
 def _counterpart(finding: Finding, others: Sequence[Finding]) -> int:

@@ -13,22 +13,25 @@ def replace(session: Session, study_id: int, digests: Collection[str]) -> None:
     session.add_all(ScanRow(study_id=study_id, digest=digest) for digest in digests)
 
 
-def studies_of_patient(session: Session, study: StudyRow) -> list[StudyRow]:
-    """List every study that might be of this one's patient, whichever ID a copy of a scan came under."""
+def studies_of_patient(session: Session, study: StudyRow, digests: Collection[str] = ()) -> list[StudyRow]:
+    """List every study that might be of this one's patient, whichever ID a copy of a scan came under.
+
+    `digests` are of further scans of the study, which no analysis has used.
+    """
     own_scans = select(ScanRow.digest).where(ScanRow.study_id == study.id)
-    copies = _with_scans(session, list(session.scalars(own_scans))) or [study]
+    copies = [study, *_with_scans(session, [*session.scalars(own_scans), *digests])]
     aliases = frozenset[str]().union(*(one.aliases for one in copies))
     ids = {spelled for one in copies for spelled in _spellings(one.patient_id)} - {""}
     is_near = StudyRow.patient_id.in_(ids) | StudyRow.birth_date.in_(
         {one.birth_date for one in copies} - {""}
     )
     own = [one for one in session.scalars(select(StudyRow).where(is_near)) if aliases & one.aliases]
-    digests = {digest for one in own for digest in (one.scans or "").split()}
-    return list({one.id: one for one in (*copies, *own, *_with_scans(session, digests))}.values())
+    scans = {digest for one in own for digest in (one.scans or "").split()}
+    return list({one.id: one for one in (*copies, *own, *_with_scans(session, scans))}.values())
 
 
-def aliases_of_patient(session: Session, study: StudyRow) -> frozenset[str]:
-    return study.aliases.union(*(one.aliases for one in studies_of_patient(session, study)))
+def aliases_of_patient(session: Session, study: StudyRow, digests: Collection[str] = ()) -> frozenset[str]:
+    return study.aliases.union(*(one.aliases for one in studies_of_patient(session, study, digests)))
 
 
 def _with_scans(session: Session, digests: Collection[str]) -> Sequence[StudyRow]:

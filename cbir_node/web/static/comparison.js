@@ -3,16 +3,12 @@
 import { wordsFor } from "./notices.js";
 import { Screen, showWindow } from "./screen.js";
 import { addressWith, attempt, go } from "./updating.js";
-import { add, clamp, dot, load } from "./voxels.js";
+import { add, clamp, dot, load, PLANES } from "./voxels.js";
 
-const PLANES = {
-  axial: { axis: 0, normal: [0, 0, 1], right: [1, 0, 0], down: [0, 1, 0] },
-  coronal: { axis: 1, normal: [0, 1, 0], right: [1, 0, 0], down: [0, 0, -1] },
-  sagittal: { axis: 2, normal: [1, 0, 0], right: [0, 1, 0], down: [0, 0, -1] },
-};
 const FUSED = 0.7;
 const $ = (selector) => document.querySelector(selector);
-const defaults = () => ({ plane: "axial", zoom: 1, windows: {}, fusion: FUSED, outlines: true, offset: 0 });
+/** Without a plane, each case is shown in its own. */
+const defaults = () => ({ plane: null, zoom: 1, windows: {}, fusion: FUSED, outlines: true, offset: 0 });
 
 let display = defaults();
 let files = new Map();
@@ -21,22 +17,27 @@ let subject, chosen, frame;
 // Only what is in sight is loaded and drawn, so a long list costs no more than a short one.
 const watcher = new IntersectionObserver((changes) => changes.forEach(notice), { rootMargin: "200px" });
 
-/** Take up the pictures that the page now has. One that it had before keeps its alignment. */
-export function begin() {
+/** Take up the pictures that the page now has. One that it had before keeps its alignment. `given` are loaded already. */
+export function begin(given) {
   const elements = [...document.querySelectorAll(".screen[data-voxels]")];
   for (const { element } of panes) if (!elements.includes(element)) watcher.unobserve(element);
   panes = elements.map((element) => panes.find((pane) => pane.element === element) ?? newPane(element));
   files = new Map([...files].filter(([address]) => elements.some(({ dataset }) => dataset.voxels === address)));
-  if (subject !== elements[0].id) turn(display.plane);
+  for (const [address, closeups] of Object.entries(given ?? {})) files.set(address, closeups);
+  if (given || subject !== elements[0].id) turn(display.plane);
   subject = elements[0].id;
   for (const pane of panes) if (pane === panes[0] || pane.isVisible) open(pane);
   document.getElementById(chosen)?.classList.add("chosen");
+  if ($("#tools")) beginTools();
+  redraw();
+}
+
+function beginTools() {
   for (const button of document.querySelectorAll("[data-plane]")) button.onclick = () => turn(button.dataset.plane);
   $("#outlines").onclick = keys.o;
   $("#window").onchange = ({ target }) => preset(target.selectedIndex);
   $("#fusion").oninput = ({ target }) => set({ fusion: Number(target.value) });
   $("#uptake").oninput = ({ target }) => adjust(layer("uptake"), ([low]) => [low, usualTop() * 2 ** target.value]);
-  redraw();
 }
 
 function newPane(element) {
@@ -71,6 +72,13 @@ const layer = (role) => closeups().find((closeup) => closeup[role])?.[role];
 const usual = (one) => Object.values(one.windows)[0];
 const usualTop = () => usual(layer("uptake"))[1];
 const mainVolume = ({ anatomy, uptake }) => (anatomy ?? uptake).volume;
+const isFlat = (closeup) => Boolean(mainVolume(closeup).flatPlane);
+const planeName = (closeup) => mainVolume(closeup).flatPlane ?? display.plane ?? closeup.plane;
+const planeOf = (closeup) => mainVolume(closeup).plane(planeName(closeup));
+/** The plane of the first case that can be turned. */
+const sharedPlane = () => closeups().filter((one) => !isFlat(one)).map(planeName)[0];
+/** How far a case is scrolled. A single slice stays where it is. */
+const depthOf = ({ closeup, shift }) => (isFlat(closeup) ? 0 : display.offset + shift);
 
 /** Each layer's window: the reader's, or else the default of the first case that has the layer. */
 function windows() {
@@ -98,9 +106,9 @@ function turn(plane) {
 
 /** By one of this study's slices, or one of the single case's, and no further than they reach. */
 function scroll(steps, alone) {
-  const { closeup, shift } = alone || panes.find((pane) => pane.closeup) || {};
+  const { closeup, shift } = alone || panes.find((pane) => pane.closeup && !isFlat(pane.closeup)) || {};
   if (!closeup) return;
-  const { axis, normal } = PLANES[display.plane];
+  const { axis, normal } = planeOf(closeup);
   const volume = mainVolume(closeup);
   const spacing = 1 / volume.indexOf(normal, true)[axis];
   const index = volume.indexOf(add(closeup.center, normal, display.offset + shift))[axis];
@@ -110,12 +118,13 @@ function scroll(steps, alone) {
   redraw();
 }
 
-function viewOf({ closeup, shift }, width) {
-  const { axis, normal, right, down } = PLANES[display.plane];
+function viewOf(pane, width) {
+  const { closeup } = pane;
+  const { axis, normal, right, down } = planeOf(closeup);
   const volume = mainVolume(closeup);
   // On the nearest slice of its own: between two thick slices, a small nodule is half as dense as in either.
-  const index = volume.indexOf(add(closeup.center, normal, display.offset + shift))[axis];
-  const offset = display.offset + shift + (Math.round(index) - index) / volume.indexOf(normal, true)[axis];
+  const index = volume.indexOf(add(closeup.center, normal, depthOf(pane)))[axis];
+  const offset = depthOf(pane) + (Math.round(index) - index) / volume.indexOf(normal, true)[axis];
   const around = add(closeup.center, add(closeup.middle, closeup.center, -1), Math.min(1, display.zoom ** -2));
   const middle = add(around, normal, dot(add(closeup.center, around, -1), normal) + offset);
   return { middle, right, down, width };
@@ -131,16 +140,19 @@ function redraw() {
     const look = { ...display, windows: windows() };
     for (const pane of panes.filter((one) => one.closeup && one.isVisible)) {
       pane.screen.draw(pane.closeup, viewOf(pane, width), look);
-      const offset = Math.round(10 * (display.offset + pane.shift)) / 10;
+      const offset = Math.round(10 * depthOf(pane)) / 10;
       pane.screen.write(".place", offset ? `${offset > 0 ? "+" : "−"}${Math.abs(offset)} mm` : "");
     }
-    showTools(look.windows);
+    if ($("#tools")) showTools(look.windows);
   });
 }
 
 function showTools(current) {
   const [anatomy, uptake] = [layer("anatomy"), layer("uptake")];
-  for (const button of document.querySelectorAll("[data-plane]")) button.ariaPressed = button.dataset.plane === display.plane;
+  for (const button of document.querySelectorAll("[data-plane]")) {
+    button.ariaPressed = button.dataset.plane === sharedPlane();
+    button.disabled = !sharedPlane();
+  }
   $("#outlines").ariaPressed = display.outlines;
   $("#window").parentElement.hidden = !anatomy;
   $("#uptake").parentElement.hidden = !uptake;
@@ -186,14 +198,14 @@ export const keys = {
   ArrowDown: (event) => scroll(-1, event.shiftKey && chosenPane()),
   ArrowLeft: () => choose(-1),
   ArrowRight: () => choose(1),
-  ...Object.fromEntries([1, 2, 3, 4].map((number) => [number, () => preset(number - 1)])),
-  0: () => ((display = defaults()), turn("axial")),
+  ...Object.fromEntries([1, 2, 3, 4, 5].map((number) => [number, () => preset(number - 1)])),
+  0: () => ((display = defaults()), turn(null)),
   "+": zoom(1.25),
   "=": zoom(1.25),
   "-": zoom(0.8),
   ",": scaleUptake(0.8),
   ".": scaleUptake(1.25),
-  p: () => turn(Object.keys(PLANES)[(PLANES[display.plane].axis + 1) % 3]),
+  p: () => turn(Object.keys(PLANES)[(PLANES[sharedPlane() ?? "sagittal"].axis + 1) % 3]),
   f: () => set({ fusion: { 0: FUSED, 1: 0 }[display.fusion] ?? 1 }),
   o: () => set({ outlines: !display.outlines }),
   j: () => nextFinding(1),

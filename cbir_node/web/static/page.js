@@ -14,7 +14,7 @@ let isStepping = false;
 
 function begin() {
   filters.begin();
-  if ($(".comparison")) comparison.begin();
+  if ($(".comparison") && !$(".marking")) comparison.begin();
 }
 
 /** A key that is held down, or pressed before the next proposal is shown, decides nothing. */
@@ -75,7 +75,7 @@ document.addEventListener("keydown", (event) => {
   const isTyping = !isLeftOver && target.matches("input:not([type=range]), select");
   if (isTyping || isCombined) return;
   if (target.matches("[type=range]") && /^Arrow(Left|Right)$/.test(key) && !event.shiftKey) return;
-  const own = $(".comparison") ? comparison.keys : $(".marking") ? marking.keys : reviewKeys();
+  const own = $(".marking") ? marking.keys : $(".comparison") ? comparison.keys : reviewKeys();
   const action = { "/": () => $("#search")?.focus(), ...own }[key.length > 1 ? key : key.toLowerCase()];
   if (action && action(event) !== false) event.preventDefault();
 });

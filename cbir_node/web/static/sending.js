@@ -40,7 +40,7 @@ export function send(control) {
 }
 
 /** A login in another tab changes the CSRF token, so a refusal is tried once more with the new one. */
-async function request(route, content) {
+export async function request(route, content) {
   const [method, address] = route.split(" ");
   const token = session.csrfToken();
   const headers = { "Content-Type": "application/json", "X-CSRF-Token": token };

@@ -4,6 +4,13 @@ export const add = (a, b, times = 1) => a.map((value, axis) => value + times * b
 export const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
+const unit = (way, sign = 1) => way.map((part) => (sign * part) / Math.hypot(...way));
+
+export const PLANES = {
+  axial: { axis: 0, normal: [0, 0, 1], right: [1, 0, 0], down: [0, 1, 0] },
+  coronal: { axis: 1, normal: [0, 1, 0], right: [1, 0, 0], down: [0, 0, -1] },
+  sagittal: { axis: 2, normal: [1, 0, 0], right: [0, 1, 0], down: [0, 0, -1] },
+};
 const OUTLINE = [0, 230, 255];
 
 /** Values indexed (slice, row, column), which run toward the head, the back and the left, or nearly. */
@@ -19,6 +26,23 @@ class Volume {
   /** The way to the next voxel along an index. */
   step(axis) {
     return this.toPatient.slice(0, 3).map((row) => row[axis]);
+  }
+
+  get middle() {
+    return this.toPatient.slice(0, 3).map((row) => dot(row, this.shape.map((size) => (size - 1) / 2)) + row[3]);
+  }
+
+  /** The name of its plane, if it is a single slice. */
+  get flatPlane() {
+    return Object.keys(PLANES)[this.shape.indexOf(1)];
+  }
+
+  /** The directions of a plane. A single or a thick slice is shown as it was acquired, however oblique. */
+  plane(name = this.flatPlane) {
+    const { axis } = PLANES[name];
+    const [along, across] = [0, 1, 2].filter((other) => other !== axis).map((other) => this.step(other));
+    if (this.shape[axis] > 1 && Math.hypot(...this.step(axis)) < 2 * Math.hypot(...across)) return PLANES[name];
+    return { axis, normal: unit(this.toIndex[axis].slice(0, 3)), right: unit(across), down: unit(along, axis ? -1 : 1) };
   }
 
   /** The nearest voxel's value, or NaN outside. */
@@ -64,7 +88,10 @@ class Volume {
 export async function load(address) {
   const response = await fetch(address);
   if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? "The images did not load.");
-  const file = await response.arrayBuffer();
+  return unpack(await response.arrayBuffer());
+}
+
+export function unpack(file) {
   const start = 8 + new DataView(file).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(file.slice(8, start)));
   const { volumes, closeups } = JSON.parse(header.__metadata__.scene);
