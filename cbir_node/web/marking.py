@@ -30,7 +30,7 @@ def mark(
     return render(request, "mark.html", opened=opened, known=known, window=window)
 
 
-@router.post("/mark/{log_id}/search")
+@router.post("/api/studies/{log_id}/search")
 def search(
     request: Request, node: OwnNode, user: Reader, log_id: schemas.StudyId, body: schemas.DrawnSearch
 ) -> Response:

@@ -8,7 +8,7 @@ from testkit.sites import listening
 from testkit.studies import write
 from testkit.written_reports import mllp, oru, text_sr
 from tests.archive.holdings import identity, series
-from tests.web.browser.people import pages_of, visit
+from tests.web.browser.people import cut_off, pages_of, serious_faults, visit
 from tests.web.support import OPERATOR, PASSWORD
 
 DIAGNOSIS = "Right upper lobe, wedge resection: invasive adenocarcinoma."
@@ -44,10 +44,17 @@ def test_from_a_sent_study_to_a_matchs_pathology_and_its_label(ward, page, tmp_p
     card.locator("summary").click()
     expect(card.get_by_text("<script>alert(1)</script>")).to_be_visible()
 
+    faults = serious_faults(page) + cut_off(page)
+    card.get_by_role("link", name="Whole history").click()
+    expect(page.locator(".timeline .entry")).to_have_count(2)
+    faults += serious_faults(page) + cut_off(page)
+    page.go_back()
+
     card.get_by_text("Proposed label: malignant").click()
     expect(page.locator("blockquote")).to_contain_text(DIAGNOSIS)
     assert ward.labels(prior) == [None]
     page.wait_for_load_state()  # the keys work once the script has run
+    assert not faults + serious_faults(page) + cut_off(page)
     page.keyboard.press("a")
     expect(page.locator(".patient")).to_contain_text(other.accession)
     page.keyboard.press("r")

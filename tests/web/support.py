@@ -2,10 +2,14 @@
 
 import csv
 import html
+import json
 import re
 
+import numpy as np
+import safetensors.numpy
 from fastapi.testclient import TestClient
 
+from cbir_node.imaging.volume import Volume
 from cbir_node.services.access import accounts, audit
 from cbir_node.web.app import create_app
 
@@ -49,6 +53,16 @@ def text_of(response):
 
 def listed_keys(response):
     return re.findall(r'id="case-(.*?)"', response.raise_for_status().text)
+
+
+def unpacked(file):
+    """Read a file of voxels as the page does: its scene, and its volumes by name."""
+    header = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])
+    scene, arrays = json.loads(header["__metadata__"]["scene"]), safetensors.numpy.load(file)
+    described = scene["volumes"].items()
+    return scene, {
+        name: Volume(arrays[name] * one["scale"], np.array(one["toPatient"])) for name, one in described
+    }
 
 
 def gauge(node, name):

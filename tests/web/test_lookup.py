@@ -6,10 +6,10 @@ from datetime import date
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.domain.patient import Patient
+from cbir_node.domain.quantities import QUANTITIES
 from cbir_node.domain.reasons import Code, because
 from cbir_node.domain.states import State
 from cbir_node.services.intake.retention import purge_expired
@@ -17,7 +17,7 @@ from cbir_node.services.reader.lookup import similar_records
 from cbir_node.store.queries import cases, studies
 from cbir_node.web.schemas import StudyRecord
 from testkit.studies import altered, block, chest, images_of, pet_ct
-from tests.web.support import audit_rows, client_of, listed_keys, log_in, record, text_of
+from tests.web.support import audit_rows, client_of, listed_keys, log_in, record, text_of, unpacked
 
 THORAX, NODULE, BRAIN = "ACC00001", "ACC00002", "ACC00003"
 MARKUP = "<img src=x onerror=alert(1)>\"'"
@@ -271,15 +271,10 @@ def test_a_formula_stays_text_in_the_audit_export(stocked, client, formula):
 
 def test_the_voxels_hold_the_suv_where_the_finding_is(client):
     own = record(client, accession=THORAX)
-    file = client.get(f"/api/cases/{own['retrieval'][0]['key']}/voxels").content
-    header = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])
-    scene, arrays = json.loads(header["__metadata__"]["scene"]), safetensors.numpy.load(file)
-    name = scene["closeups"]["0"]["uptake"]["volume"]
-    index = np.unravel_index(arrays[name].argmax(), arrays[name].shape)
-    assert arrays[name][index] * scene["volumes"][name]["scale"] == pytest.approx(
-        own["findings"][0]["suv_max"], abs=0.01
-    )
-    hottest_mm = (np.array(scene["volumes"][name]["toPatient"]) @ [*index, 1])[:3]
+    scene, volumes = unpacked(client.get(f"/api/cases/{own['retrieval'][0]['key']}/voxels").content)
+    suv = volumes[scene["closeups"]["0"]["uptake"]["volume"]]
+    assert suv.values.max() == pytest.approx(own["findings"][0]["suv_max"], abs=0.01)
+    hottest_mm = suv.grid.to_patient(np.unravel_index(suv.values.argmax(), suv.values.shape))
     planted = chest(2).lesions[0]
     assert np.linalg.norm(hottest_mm - planted.center_mm) < planted.diameter_mm / 2
 
@@ -346,3 +341,25 @@ def test_the_description_lists_the_api_and_its_tokens(client):
     studies_route = described["paths"]["/api/studies"]["get"]
     assert {"accession", "label", "state"} <= {one["name"] for one in studies_route["parameters"]}
     assert all(route["security"] for path in described["paths"].values() for route in path.values())
+
+
+def test_a_difference_has_no_more_digits_than_its_figures():
+    volume, diameter = QUANTITIES["volume_ml"], QUANTITIES["diameter_mm"]
+    assert (volume.text(91.7), volume.difference(0.039, 91.7)) == ("91.7 ml", "-91.7")
+    assert [diameter.difference(value, 14.4) for value in (14.2, 29.6)] == ["=", "+16"]
+
+
+def test_no_page_tells_a_reader_to_run_a_command(stocked):
+    reader = client_of(stocked.node, "ben")
+    with stocked.node.database.writing() as session:
+        study = studies.require(session, 1)
+        study.state, study.reason = State.FAILED, because(Code.FETCH_FAILED, problem="It is away.")
+    purge_expired(stocked.node, before=stocked.time + 1e9)
+    for address in (
+        "/",
+        "/review",
+        "/admin",
+        "/mark/2",
+        *(f"/lookup?q={q}" for q in (THORAX, NODULE, "none")),
+    ):
+        assert not re.search(r"`|<code|cbir-node [a-z]", reader.get(address).text), address

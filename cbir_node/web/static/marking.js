@@ -24,7 +24,7 @@ let shown = [];
 export function begin() {
   facts = JSON.parse($(".marking").dataset.marking);
   screen = new Screen($("#series-screen"), (count) => slices.scroll(count));
-  slices = new Slices($("#slice"), facts.slices, screen, redraw);
+  slices = new Slices($("#slice"), `/api/studies/${facts.study}/slices/NUMBER?${new URLSearchParams({ series: facts.series })}`, screen, redraw);
   screen.onWindowDrag(2, (change) => redraw((shade = change(shade))));
   screen.element.addEventListener("pointerdown", (event) => event.button === 0 && screen.view && press(screen.pointAt(event)));
   screen.element.addEventListener("pointermove", (event) => screen.view && moveTo(screen.pointAt(event)));
@@ -102,7 +102,7 @@ async function search(asked, count) {
 }
 
 async function answerTo(asked, count) {
-  const response = await request(`POST ${location.pathname}/search`, { ...asked, count });
+  const response = await request(`POST /api/studies/${facts.study}/search`, { ...asked, count });
   const answer = await response.json().catch(() => ({}));
   if (response.status === 413) throw new Error("The outline takes no more corrections. Keep it, or outline the lesion anew.");
   if (!response.ok) throw new Error(answer.detail ?? "The node met an error.");

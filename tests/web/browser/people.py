@@ -3,6 +3,7 @@
 import threading
 from contextlib import contextmanager
 
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from cbir_node.web.server import serve_web
@@ -10,6 +11,25 @@ from testkit.programs import is_open, until
 from tests.web.support import PASSWORD
 
 KEY_MS = 120
+OUTLINE_CENTER = """(canvas) => {
+    const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    let [x, y, count] = [0, 0, 0];
+    for (let n = 0; n < data.length / 4; n++)
+        if (data[4 * n] === 0 && data[4 * n + 2] === 255)
+            [x, y, count] = [x + (n % width), y + n / width, count + 1];
+    return [x / count / width, y / count / width];
+}"""
+_CUT_OFF = """() => {
+    const pen = document.createElement("canvas").getContext("2d");
+    const isCut = (one) => {
+        if (!one.matches("select")) return one.clientWidth && one.scrollWidth > one.clientWidth + 1;
+        pen.font = getComputedStyle(one).font;
+        return pen.measureText(one.selectedOptions[0]?.text ?? "").width > one.clientWidth - 24;
+    };
+    const shown = [...document.querySelectorAll("html, .card, .card > :not(.screen), select, th, td, .chip")];
+    const cut = shown.filter((one) => one.checkVisibility() && isCut(one));
+    return cut.map((one) => one.outerHTML.slice(0, 120));
+}"""
 
 
 @contextmanager
@@ -54,3 +74,16 @@ def search(page, text):
     page.keyboard.type(text, delay=KEY_MS / 3)
     with page.expect_navigation():
         press(page, "Enter")
+
+
+def serious_faults(page):
+    """List what axe finds of serious or critical faults of accessibility."""
+    serious = (
+        one for one in Axe().run(page).response["violations"] if one["impact"] in ("serious", "critical")
+    )
+    return [(page.url, one["id"], one["nodes"][0]["html"]) for one in serious]
+
+
+def cut_off(page):
+    """List the elements whose text does not fit them."""
+    return page.evaluate(_CUT_OFF)

@@ -1,7 +1,10 @@
 """What is typed stays, and a control shows only what is in force."""
 
+import io
 import re
 
+import numpy as np
+from PIL import Image
 from playwright.sync_api import expect
 
 from testkit.programs import until
@@ -109,13 +112,27 @@ def test_more_results_keep_a_match_where_it_was_scrolled(page):
 
 
 def test_a_picture_says_why_it_is_black(page):
-    page.route("**/api/cases/*/voxels*", lambda route: route.abort())
+    held = []
+    page.route("**/api/cases/*/voxels*", lambda route: held.append(route))
     visit(page, NODULE)
     message = page.locator(".own .message")
+    until(lambda: page.wait_for_timeout(20) or held)
+    expect(message).to_have_text("Loading")
+    held[0].abort()
     expect(message).to_have_text("The node does not answer. Click to try again.")
     page.unroute("**/api/cases/*/voxels*")
     page.locator(".own .screen").click()
     expect(message).to_be_empty()
+    press(page, "ArrowRight", *["Shift+ArrowUp"] * 3, *["ArrowUp"] * 8)
+    expect(page.locator(".chosen .message")).to_have_text("No slice is kept at this level.")
+
+
+def test_the_scale_bar_shows_on_a_white_picture(page):
+    visit(page, NODULE)
+    expect(scale := page.locator(".own .scale")).to_contain_text("mm")
+    page.locator(".own canvas").evaluate("(canvas) => (canvas.style.filter = 'contrast(0) brightness(9)')")
+    gray = np.asarray(Image.open(io.BytesIO(scale.screenshot())).convert("L"))
+    assert np.median(gray) < 100 and np.median(gray[-3:], axis=1).max() > 200
 
 
 def test_a_dismissal_is_confirmed_in_view_with_its_undo(page, ward):
@@ -133,13 +150,14 @@ def test_a_dismissal_is_confirmed_in_view_with_its_undo(page, ward):
     expect(page.locator(".own h2")).to_have_text(name)
 
 
-def test_enter_marks_no_point_that_is_out_of_sight(page, ward):
+def test_enter_keeps_no_outline_that_is_out_of_sight(page, ward):
     visit(page, NODULE)
-    page.get_by_role("link", name="Mark a missed nodule").click()
+    page.get_by_role("link", name="Mark a lesion").click()
     expect(page.locator(".side.left")).to_have_text("R")
-    page.locator(".screen").click()
-    press(page, "PageUp")
+    page.locator("#series-screen").click()
+    expect(page.locator("#keep")).to_be_enabled()
+    press(page, "PageUp", "PageUp", "PageUp")
     expect(page.locator("#elsewhere")).to_be_visible()
-    press(page, "Enter", "PageDown")
-    expect(page.locator("#mark")).to_be_enabled()
+    press(page, "Enter", "PageDown", "PageDown", "PageDown")
+    expect(page.locator("#keep")).to_be_enabled()
     assert not [action for (action,) in audit_rows(ward.node, "action") if "mark" in action]

@@ -1,43 +1,26 @@
 """Every page can be read: at each size, by a screen reader, and with the keyboard alone."""
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from cbir_node.demo.phantoms.chest_lesions import Pattern
 from cbir_node.store.queries import cases, counters
 from testkit.studies import pet_ct
-from tests.web.browser.people import press, visit
+from tests.web.browser.people import cut_off, press, serious_faults, visit
 
 STUDIES = [f"/lookup?accession=ACC0000{number}" for number in (1, 2, 3)]
-_CUT_OFF = """() => {
-    const pen = document.createElement("canvas").getContext("2d");
-    const isCut = (one) => {
-        if (!one.matches("select")) return one.clientWidth && one.scrollWidth > one.clientWidth + 1;
-        pen.font = getComputedStyle(one).font;
-        return pen.measureText(one.selectedOptions[0]?.text ?? "").width > one.clientWidth - 24;
-    };
-    const shown = [...document.querySelectorAll("html, .card, .card > :not(.screen), select, th, td, .chip")];
-    const cut = shown.filter((one) => one.checkVisibility() && isCut(one));
-    return cut.map((one) => one.outerHTML.slice(0, 120));
-}"""
 
 
 def test_no_page_has_a_serious_fault_of_accessibility(page):
-    def faults():
-        found = Axe().run(page).response["violations"]
-        serious = (one for one in found if one["impact"] in ("serious", "critical"))
-        return [(page.url, one["id"], one["nodes"][0]["html"]) for one in serious]
-
     page.goto("/login")
-    found = faults()
+    found = serious_faults(page)
     visit(page, STUDIES[1])
     key = page.locator(".own .key").text_content()
-    marking = page.get_by_role("link", name="Mark a missed").get_attribute("href")
+    marking = page.get_by_role("link", name="Mark a lesion").get_attribute("href")
     others = "/", "/admin", "/review", "/lookup?q=unknown", "/lookup?q=synthetic", "/mark/0"
     for address in (*STUDIES, marking, f"/history/{key}", *others):
         page.goto(address, wait_until="networkidle")
-        found += faults()
+        found += serious_faults(page)
     assert not found
 
 
@@ -45,10 +28,10 @@ def test_no_page_has_a_serious_fault_of_accessibility(page):
 def test_nothing_is_cut_off_and_the_figures_start_in_view(page, width, height):
     page.set_viewport_size({"width": width, "height": height})
     visit(page, "/")
-    assert not page.evaluate(_CUT_OFF)
+    assert not cut_off(page)
     for address in STUDIES:
         page.goto(address)
-        assert not page.evaluate(_CUT_OFF)
+        assert not cut_off(page)
         for card in (".own", ".match"):
             expect(page.locator(f"{card} .figures tr").first).to_be_in_viewport(ratio=1, timeout=1000)
 

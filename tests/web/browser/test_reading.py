@@ -19,18 +19,10 @@ from testkit.programs import is_open, until
 from testkit.sites import Site
 from testkit.studies import images_of, pet_ct, write
 from testkit.visits import visit
-from tests.web.browser.people import log_in
+from tests.web.browser.people import OUTLINE_CENTER, cut_off, log_in, serious_faults
 from tests.web.support import OPERATOR, PASSWORD
 
 _PICTURES = "[...document.querySelectorAll('.screen canvas')].map((canvas) => canvas.toDataURL())"
-_OUTLINE_CENTER = """(canvas) => {
-    const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    let [x, y, count] = [0, 0, 0];
-    for (let n = 0; n < data.length / 4; n++)
-        if (data[4 * n] === 0 && data[4 * n + 2] === 255)
-            [x, y, count] = [x + (n % width), y + n / width, count + 1];
-    return [x / count / width, y / count / width];
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +120,7 @@ def test_from_a_sent_study_to_the_patients_own_prior(page, site):
     page.locator(".findings a", has_text="grown").click()
     expect(page.locator("#prior .course")).to_contain_text("doubling in")
     expect(page.locator("#prior .screen .side.left")).to_have_text("R")
+    assert not serious_faults(page) + cut_off(page)
     page.get_by_role("link", name="This patient, earlier").click()
     expect(page.locator(".patient")).to_contain_text("V0")
 
@@ -140,8 +133,8 @@ def test_brain(page, site):
             lambda side=side: page.get_by_label("Further findings").select_option(label=f"{side} putamen"),
         )
         expect(page.locator(".card > h2")).to_have_text([f"{side} putamen"] * 6)
-        until(lambda: not math.isnan(page.locator(".own canvas").evaluate(_OUTLINE_CENTER)[0]))
-        assert (page.locator(".own canvas").evaluate(_OUTLINE_CENTER)[0] > 0.5) == is_on_pictures_right
+        until(lambda: not math.isnan(page.locator(".own canvas").evaluate(OUTLINE_CENTER)[0]))
+        assert (page.locator(".own canvas").evaluate(OUTLINE_CENTER)[0] > 0.5) == is_on_pictures_right
     scroll_filter_and_judge(page, site, "brain")
 
 
@@ -160,23 +153,24 @@ def test_nodule(page, site):
         expect(page.locator(".patient .state")).to_have_text("analyzed")
         return list(at_the_nodule().values())
 
-    # A mark brings a dismissed nodule back as it was.
+    # A click in the lungs is compared with nodules, and brings a dismissed one back.
     (index,) = at_the_nodule()
     page.goto(f"/lookup?accession={images[0].AccessionNumber}&finding={index}")
     page.get_by_role("button", name="Dismiss finding").click()
     assert sources_at_the_nodule() == []
 
-    page.get_by_role("link", name="Mark a missed nodule").click()
+    page.get_by_role("link", name="Mark a lesion").click()
     slice_number, row, column = made.ct.grid.to_index(planted_mm)
-    page.get_by_role("slider").fill(str(round(slice_number)))
-    expect(page.locator("#slice-number")).to_have_text(re.compile(f"^{round(slice_number) + 1} of"))
+    page.get_by_role("slider", name="Slice").fill(str(round(slice_number)))
+    screen = page.locator("#series-screen")
+    expect(screen.locator(".place")).to_have_text(re.compile(f"^Slice {round(slice_number) + 1} of"))
     rows, columns = made.ct.values.shape[1:]
-    pixel = page.locator(".screen").bounding_box()["width"] / columns
-    page.locator(".screen").click(
-        position={"x": (column + 0.5) * pixel, "y": (row + 0.5 + (columns - rows) / 2) * pixel}
-    )
-    assert int(re.search(r"(-?\d+) HU", page.locator("#point").text_content())[1]) > -150
+    pixel = screen.bounding_box()["width"] / columns
+    screen.click(position={"x": (column + 0.5) * pixel, "y": (row + 0.5 + (columns - rows) / 2) * pixel})
+    assert int(screen.locator(".readout").text_content().split()[0]) > -150
+    expect(page.locator(".card > h2")).to_have_text([re.compile("nodule")] * 6)
+    expect(page.locator("#keep")).to_be_enabled()
     page.keyboard.press("Enter")
-    assert sources_at_the_nodule() == ["detected"]
+    assert sources_at_the_nodule() == ["marked"]
     expect(page).to_have_url(re.compile(r"finding=f\d+"))
     expect(page.locator(".match")).to_have_count(5)
