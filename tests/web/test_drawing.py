@@ -13,14 +13,15 @@ from sqlalchemy import func, select
 
 from cbir_node.demo.cohort import DemoStudy
 from cbir_node.demo.phantoms.marked_head import marked_head
-from cbir_node.dicom.files.synthesis import SyntheticStudy
+from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.services.intake.retention import purge_expired
+from cbir_node.services.reader import series
 from cbir_node.services.reader.brush import Sweep, brushed
 from cbir_node.store.tables.base import Row
 from testkit.large_index import index_synthetic
 from testkit.sites import Bench, Site
-from testkit.studies import images_of
+from testkit.studies import altered, images_of
 from tests.web.support import audit_rows, client_of, listed_keys, record, text_of, unpacked
 
 INDEXED = [marked_head(seed, "glioma") for seed in (1, 2, 3)]
@@ -83,14 +84,23 @@ def test_a_drawing_is_audited_and_stores_nothing_until_it_is_kept(bench, client)
     own, page = record(client, accession="ACC00004"), client.get("/lookup?accession=ACC00004")
     assert listed_keys(page) == keys and own["report"]["revision"] == 1
     assert "Outlined a lesion" in text_of(page) and "gave no finding" not in text_of(page)
-    label = f"/api/cases/{own['retrieval'][0]['key']}/label"
-    assert "meningioma" in text_of(page) and "fibroadenoma" not in text_of(page)
-    assert client.put(label, json={"label": "fibroadenoma"}).status_code == 409
-    client.put(label, json={"label": "glioma"}).raise_for_status()
 
     client.delete(f"/api/studies/4/corrections/{kept.json()['id']}").raise_for_status()
     bench.wait()
     assert not record(client, accession="ACC00004")["findings"]
+
+
+def test_a_kept_lesion_takes_the_labels_of_its_part_of_the_body(bench, client):
+    bench.analyze(altered(images_of(5, MR=HEAD.mr), BodyPartExamined="HEAD"))
+    client.post("/api/studies/5/corrections", json={"kind": "outline", "drawing": DRAG}).raise_for_status()
+    bench.wait()
+    offered = text_of(client.get("/lookup?accession=ACC00005"))
+    assert "meningioma" in offered and "fibroadenoma" not in offered
+    address = f"/api/cases/{record(client, accession='ACC00005')['retrieval'][0]['key']}/label"
+    assert [client.put(address, json={"label": one}).status_code for one in ("fibroadenoma", "glioma")] == [
+        409,
+        204,
+    ]
 
 
 def test_neither_the_patients_other_study_nor_a_copy_of_the_scan_is_a_match(bench, client):
@@ -102,8 +112,22 @@ def test_neither_the_patients_other_study_nor_a_copy_of_the_scan_is_a_match(benc
         )
     )
     assert set(drawn(client, DRAG, study=5)[0]) == {second, third}
-    bench.analyze(images_of(6, MR=INDEXED[1].mr))
+    bench.analyze(list(synthesize(SyntheticStudy.numbered(6), "MR", INDEXED[1].mr)))
     assert set(drawn(client, {"stroke_mm": INDEXED[1].caliper_mm.tolist()}, study=6)[0]) == {first, third}
+
+
+def test_of_a_long_series_only_the_part_around_the_stroke_is_decoded(bench, client, monkeypatch):
+    slices, rows, columns = HEAD.mr.values.shape
+    flat = DRAG | {"flat": True}
+    whole_mm = drawn(client, flat)[1]
+    monkeypatch.setattr(series, "_MOST_VOXELS", 4 * rows * columns)
+    opened = series.open_series(bench.node, 4)
+    for index in range(slices):
+        part = opened.image_around(index)
+        assert len(part.values) == 4 < slices and part.grid.holds(
+            opened.series.grid.to_patient((index, 0, 0))
+        )
+    assert np.allclose(drawn(client, flat)[1], whole_mm)
 
 
 def test_a_bad_drawing_is_refused_with_its_cause(bench, client):

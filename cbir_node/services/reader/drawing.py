@@ -26,6 +26,7 @@ from cbir_node.store.queries import findings, scans
 from cbir_node.store.queries.cases import Shelf
 
 SEARCHED = "searched by a drawing"
+_OUTSIDE = "The mark lies outside the images."
 _NOT_TAKEN = "No analysis of this node takes a lesion on this series."
 
 
@@ -74,14 +75,18 @@ def warm_up(node: Node, opened: Opened) -> None:
         grid = opened.series.grid
         drawn = draw(node, opened, Drawing(None, [tuple(grid.to_patient(np.array(grid.shape) // 2))]))
         node.index.view(_shelf(node, drawn))
+        opened.digest()
 
 
 def draw(node: Node, opened: Opened, drawing: Drawing) -> Drawn:
     """Make the outline of a drawing, and the case that it would be."""
-    series, image = opened.series, opened.decoded.image
+    series = opened.series
+    if not series.grid.holds(drawing.stroke_mm[0]):
+        raise Refused(_OUTSIDE)
+    image = opened.image_around(round(series.grid.to_index(drawing.stroke_mm[0])[0]))
     points_mm = [*drawing.stroke_mm, *(point for sweep in drawing.sweeps for point in sweep.path_mm)]
     if not all(map(image.grid.holds, points_mm)):
-        raise Refused("The mark lies outside the images.")
+        raise Refused(_OUTSIDE)
     takers, stroke_mm = _takers(node, opened), np.array(drawing.stroke_mm, float)
     proposals = (one.propose(series, image, stroke_mm) for one in takers.values())
     if (mask := next(filter(None, proposals), None)) is None:
@@ -102,7 +107,7 @@ def search(node: Node, actor: audit.Actor, study_id: int, drawing: Drawing, coun
     case, finding = drawn.case, drawn.case.findings[0]
     with node.database.reading() as session:
         # The catalog knows the pixels only of a series that an analysis used.
-        patient = scans.aliases_of_patient(session, opened.study, [opened.decoded.digest])
+        patient = scans.aliases_of_patient(session, opened.study, [opened.digest()])
     found = search_unsaved(
         node, _shelf(node, drawn), Query(case.descriptors, case.findings, patient), count + 1
     )

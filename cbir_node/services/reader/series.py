@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -25,23 +25,8 @@ from cbir_node.store.tables.studies import StudyRow
 MODALITIES = ("CT", "MR")
 _MR_TOP_PERCENTILE = 99.7
 _MR_WINDOWS = {"Default": 1.0, "Brighter": 0.6, "Darker": 1.5}
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Decoded:
-    image: Volume
-    """In the series' own order of axes, so that its first index counts the acquired slices."""
-    windows: Mapping[str, Window]
-    digest: str
-    """Of its pixels, by which a copy under another patient is known."""
-
-    def slice_at(self, number: int) -> Volume:
-        """Cut out one slice. They are counted from the feet, the front or the right."""
-        count = len(self.image.values)
-        if not 0 <= number < count:
-            raise NotFound(f"The series has slices 0 to {count - 1}.")
-        index = number if max(self.image.index_to_patient_mm[:3, 0], key=abs) > 0 else count - 1 - number
-        return self.image.cropped((slice(index, index + 1), slice(None), slice(None)))
+_MOST_VOXELS = 200_000_000
+"""Of a longer series, only so many are decoded at a time, which take 800 MB."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,9 +39,30 @@ class Opened:
     offered: list[Series]
     """All of them: first those that an analysis used, and then the longest."""
 
-    @property
-    def decoded(self) -> Decoded:
-        return _decoder(self.entry).result()
+    def image_around(self, index: int) -> Volume:
+        """Decode the series, or of a long one a part with this slice in its middle half."""
+        slices, rows, columns = self.series.grid.shape
+        most = min(slices, max(2, _MOST_VOXELS // (rows * columns)))
+        half = max(1, most // 2)
+        start = min(max(0, (round(index / half) - 1) * half), slices - most)
+        return _decoder(self.series, start, start + most).image()
+
+    def slice_at(self, number: int) -> Volume:
+        """Decode one of the acquired slices. They are counted from the feet, the front or the right."""
+        grid = self.series.grid
+        if not 0 <= number < (count := grid.shape[0]):
+            raise NotFound(f"The series has slices 0 to {count - 1}.")
+        index = number if max(grid.index_to_patient_mm[:3, 0], key=abs) > 0 else count - 1 - number
+        if self.series.load_span:
+            return self.series.load_slices(slice(index, index + 1))
+        image = self.image_around(index)
+        own = round(image.grid.to_index(grid.to_patient((index, 0, 0)))[0])
+        return image.cropped((slice(own, own + 1), slice(None), slice(None)))
+
+    def digest(self) -> str:
+        """Hash its pixels, by which a copy under another patient is known."""
+        assert self.entry.stack
+        return pixel_digest(self.entry.stack.frames)
 
     @property
     def was_analyzed(self) -> bool:
@@ -97,12 +103,13 @@ def open_series(node: Node, study_id: int, series_uid: str | None = None) -> Ope
 def slice_voxels(node: Node, actor: audit.Actor, study_id: int, series_uid: str | None, number: int) -> bytes:
     """Pack one of a series' own slices for the page."""
     opened = open_series(node, study_id, series_uid)
-    decoded, modality = opened.decoded, opened.series.modality
-    one = decoded.slice_at(number)
+    one, modality = opened.slice_at(number), opened.series.modality
     audit.saw(node, actor, {audit.IMAGES: [study_id]})
     size = np.array(one.values.shape)
     middle_mm, width_mm = one.grid.to_patient((size - 1) / 2), (size * one.grid.spacing_mm)[1:].max()
-    layer = Layer(modality, one, "HU" if modality == "CT" else "", decoded.windows)
+    layer = (
+        Layer("CT", one, "HU", ANY_CT_WINDOWS) if modality == "CT" else Layer("MR", one, "", _mr_windows(one))
+    )
     return packed({0: Closeup(tuple(middle_mm), float(width_mm), layer)})
 
 
@@ -116,29 +123,22 @@ def _inventory(extents: tuple[Extent, ...]) -> Inventory:
 
 
 class _Decoder:
-    """Decodes one series once, however many of its slices are asked for at the same time."""
+    """Decodes a run of slices once, however many requests ask for it at the same time."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._entry, self._lock = entry, threading.Lock()
-        self._decoded: Decoded | None = None
+    def __init__(self, series: Series, start: int, stop: int) -> None:
+        self._load = cache(partial(series.load_slices, slice(start, stop)))
+        self._lock = threading.Lock()
 
-    def result(self) -> Decoded:
-        series, stack = self._entry.series, self._entry.stack
-        assert series and stack
+    def image(self) -> Volume:
         with self._lock:
-            if self._decoded is None:
-                image = series.load()
-                self._decoded = Decoded(image, _windows(series, image), pixel_digest(stack.frames))
-            return self._decoded
+            return self._load()
 
 
 _decoder = lru_cache(maxsize=3)(_Decoder)
 
 
-def _windows(series: Series, image: Volume) -> Mapping[str, Window]:
-    if series.modality == "CT":
-        return ANY_CT_WINDOWS
-    sample = image.values[:: 1 + len(image.values) // 20, ::2, ::2]
-    low = min(float(sample.min()), 0.0)
-    span = float(np.percentile(sample, _MR_TOP_PERCENTILE)) - low or 1.0
+def _mr_windows(one: Volume) -> Mapping[str, Window]:
+    """Make windows for a slice of an MR. The page keeps those of its first slice, the middle one."""
+    low = min(float(one.values.min()), 0.0)
+    span = float(np.percentile(one.values[0, ::2, ::2], _MR_TOP_PERCENTILE)) - low or 1.0
     return {name: (low, low + span * factor) for name, factor in _MR_WINDOWS.items()}

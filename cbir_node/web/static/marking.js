@@ -13,7 +13,7 @@ const $ = (selector) => document.querySelector(selector);
 const distance = (a, b) => Math.hypot(...add(a, b, -1));
 const brief = (point) => point.map((mm) => Math.round(100 * mm) / 100);
 
-let facts, screen, slices, shade, outline, cursor, path, focus, frame, searching, isOutlineInView;
+let facts, screen, slices, windows, shade, outline, cursor, path, focus, frame, searching, isOutlineInView;
 let painted = [];
 let tool = "outline";
 let zoom = 1;
@@ -126,7 +126,8 @@ function redraw() {
     const { anatomy } = slices.current;
     const { normal } = anatomy.volume.plane();
     const seen = view();
-    shade ??= anatomy.windows[facts.window] ?? Object.values(anatomy.windows)[0];
+    windows ??= anatomy.windows;
+    shade ??= windows[facts.window] ?? Object.values(windows)[0];
     if (cursor) cursor = add(cursor, normal, dot(add(seen.middle, cursor, -1), normal));
     if (path && !isInImage(path[0])) path = null; // the reader has scrolled away from it
     drawSlice(seen);
@@ -142,7 +143,7 @@ function drawSlice(seen) {
   if (state.every((part, place) => part === painted[place])) return;
   painted = state;
   screen.draw({ anatomy, outline }, seen, { windows: { [anatomy.name]: shade }, outlines: true });
-  showWindow($("#shade"), anatomy, shade);
+  showWindow($("#shade"), { windows }, shade);
   isOutlineInView = Boolean(outline?.volume.slice(seen, 400, 1).some((share) => share >= 0.5));
 }
 
@@ -184,7 +185,7 @@ function showControls() {
 }
 
 function preset(number) {
-  if (slices.current) redraw((shade = Object.values(slices.current.anatomy.windows)[number] ?? shade));
+  if (windows) redraw((shade = Object.values(windows)[number] ?? shade));
 }
 
 function zoomBy(factor) {
