@@ -132,7 +132,11 @@ def _result(number: int, source: CaseRow, findings: list) -> dict:
 
 def _lesion(number: int, finding: dict) -> dict:
     same = {column: finding[column] for column in ("id", "analysis", "kind", "center_mm")}
-    return same | {"study_id": number, "is_current": True, "volume_ml": finding["measurements"]["volume_ml"]}
+    return same | {
+        "study_id": number,
+        "is_current": True,
+        "volume_ml": finding["measurements"].get("volume_ml"),
+    }
 
 
 def _noisy(blocks: Blocks, spread: float, rng: np.random.Generator) -> Blocks:

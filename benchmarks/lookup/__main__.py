@@ -1,10 +1,13 @@
 """Times the lookup page and the API of a served node, over HTTP on loopback.
 
-python -m benchmarks.lookup [--cases 100000] [--only nodule|thorax|brain]
+python -m benchmarks.lookup [--cases 100000] [--only nodule|thorax|brain] [--release]
 """
 
 import argparse
+import os
 import re
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -25,6 +28,7 @@ from cbir_node.demo.phantoms.chest_study import chest_study
 from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
 from cbir_node.services.access import accounts
 from cbir_node.services.access.audit import Actor
+from testkit import release
 from testkit.large_index import DESCRIBED, SHARES, add_copies, index_synthetic
 from testkit.programs import is_open, until
 from testkit.sites import Site
@@ -44,7 +48,17 @@ def main() -> None:
     parser.add_argument("--only", choices=SHARES, help="All cases of one analysis, instead of a mix.")
     parser.add_argument("--requests", type=int, default=40, help="For each route and analysis.")
     parser.add_argument("--seconds", type=float, default=30, help="Of the run with ten readers.")
+    parser.add_argument("--release", action="store_true", help="Time version 0.1.0, by its own copy of this.")
     options = parser.parse_args()
+    if options.release:
+        arguments = [one for one in sys.argv[1:] if one != "--release"]
+        folder = release.checkout(release.FORMAT_1)
+        environment = os.environ | {"PYTHONPATH": str(folder)}
+        sys.exit(
+            subprocess.call(
+                [sys.executable, "-m", "benchmarks.lookup", *arguments], cwd=folder, env=environment
+            )
+        )
     shares = {options.only: 1.0} if options.only else SHARES
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder), reports__send_to=None)
@@ -79,6 +93,11 @@ def _one_reader(site: Site, web: psutil.Process, queries: dict[str, list[str]], 
         before = sum(web.cpu_times()[:2])
         times = [_timed(client, address)[0] for address in addresses]
         _report(title, times, sum(web.cpu_times()[:2]) - before)
+    address = runs[f"{name}: page"][0]
+    stamp = {"X-Refresh": re.search(r'data-stamp="(.*?)"', client.get(address).text)[1]}
+    before = sum(web.cpu_times()[:2])
+    times = [client.get(address, headers=stamp).elapsed.total_seconds() for _ in range(requests)]
+    _report("an open page asks whether it has changed", times, sum(web.cpu_times()[:2]) - before)
 
 
 def _ten_readers(site: Site, accessions: list[str], seconds: float) -> None:

@@ -248,7 +248,7 @@ class Fetch:
             sighting.attempts += is_to_blame
             turn = sighting.attempts % ATTEMPTS_PER_CRAWL
             if is_to_blame and not turn:
-                problem = f"It could not be fetched whole. {problem} `retry` or the next crawl tries again."
+                problem = f"It could not be fetched whole. {problem} A retry or the next crawl tries again."
                 bookkeeping.close(sighting, Step.FAILED, problem)
                 crawls.tally(session, sighting.crawl_id, failed=1)
             else:
