@@ -113,7 +113,7 @@ def _rgb(arrays: NpzFile, number: int) -> NDArray[np.uint8]:
     """Read a key image. Files of version 0.1 hold its pixels, and later ones the PNG that the page gets."""
     if f"picture.{number}" in arrays:
         return np.asarray(arrays[f"picture.{number}"])
-    return np.array(Image.open(io.BytesIO(arrays[f"png.{number}"])))
+    return np.array(Image.open(io.BytesIO(arrays[f"png.{number}"].tobytes())))
 
 
 def _png(rgb: NDArray[np.uint8]) -> bytes:
