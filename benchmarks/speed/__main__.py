@@ -13,7 +13,18 @@ from pathlib import Path
 import SimpleITK as sitk
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed import archives, kernels, reports, searches, sizes, throughput, transfer
+from benchmarks.speed import (
+    archives,
+    growth,
+    hl7_results,
+    kernels,
+    reports,
+    searches,
+    sizes,
+    throughput,
+    transfer,
+    upkeep,
+)
 from cbir_node.cli.caches import PACKAGE
 from testkit import release
 
@@ -21,6 +32,7 @@ QUOTED = (reports.reporting, reports.waiting, throughput.indexing, sizes.memory,
 OTHERS = (
     *(reports.stages, transfer.loading, kernels.shifting, kernels.sampling, kernels.describing),
     *(searches.searching, archives.interfaces, sizes.findings, throughput.scaling, throughput.endurance),
+    *(upkeep.upkeep, hl7_results.results, growth.growth),
 )
 
 if __name__ == "__main__":

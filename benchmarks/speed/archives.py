@@ -1,6 +1,5 @@
 """Every command, page, API route and DICOM service, on an index of 100 cases and of 100,000."""
 
-import os
 import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +20,6 @@ from testkit.sites import Site
 from testkit.studies import images_of, pet_ct, write
 
 _SIZES = (100, 100_000)
-_LABELLED_ONE_IN = 10
 
 Timings = Iterator[tuple[str, str]]
 
@@ -31,11 +29,12 @@ def interfaces(folder: Path, repeats: int) -> Iterator[str]:
     for size in _SIZES:
         site = Site(folder / str(size), listener__quiet_seconds=0)
         index_synthetic(site.node, PRIORS[::3])
-        copies = {name: add_copies(site.node, name, round(share * size)) for name, share in SHARES.items()}
+        for name, share in SHARES.items():
+            add_copies(site.node, name, round(share * size))
         index_study(
             site.node, sorted(write(site.folder / "ct", images_of(999, **PRIORS[8].draw())).iterdir())
         )
-        timings = (_served(site, repeats), _commands(site, copies["nodule"], repeats))
+        timings = (_served(site, repeats), _commands(site, repeats))
         columns.append({name: cell for part in timings for name, cell in part})
     yield heading("ms, and a command's peak MB", *(f"{size:,} cases" for size in _SIZES))
     for name in columns[0]:
@@ -122,9 +121,8 @@ def _commanded(site: Site, repeats: int, arguments: Callable[[], list[object]]) 
     return f"{figure(1000 * statistics.median(seconds))}; {max(megabytes):.0f} MB"
 
 
-def _commands(site: Site, nodules: list[str], repeats: int) -> Timings:
-    numbers, labels, folder = count(2000), site.folder / "labels.csv", site.folder
-    labels.write_text("accession,label\n" + "".join(f"{one},benign\n" for one in nodules[::_LABELLED_ONE_IN]))
+def _commands(site: Site, repeats: int) -> Timings:
+    numbers, folder = count(2000), site.folder
     quick: dict[str, Callable[[], list[object]]] = {
         "`--help`": lambda: ["--help"],
         "`status`": lambda: ["status"],
@@ -137,17 +135,4 @@ def _commands(site: Site, nodules: list[str], repeats: int) -> Timings:
     }
     for name, arguments in quick.items():
         yield name, _commanded(site, repeats, arguments)
-    slow: dict[str, list[object]] = {
-        "`status --json`, of every study": ["status", "--json"],
-        "`labels import`, for one nodule in ten": ["labels", "import", labels],
-        "`forget`": ["forget", "ACC01001", "--yes"],
-        "`train` of the nodules": ["train", "--analysis", "nodule"],
-        "`evaluate` of the nodules": ["evaluate", "--analysis", "nodule"],
-    }
-    for name, given in slow.items():
-        yield name, _commanded(site, 1, given.copy)
-    for path in site.node.settings.data_dir.glob("cases/*/*/*"):
-        if not path.is_symlink():  # the copies link to these, and would fill the disk
-            os.truncate(path, 1000)
-    yield "`backup`, with 1 kB of images a case", _commanded(site, 1, lambda: ["backup", folder / "backup"])
-    yield "`restore`", _commanded(Site(folder / "restored"), 1, lambda: ["restore", folder / "backup"])
+    yield "`status --json`, of every study", _commanded(site, 1, lambda: ["status", "--json"])
