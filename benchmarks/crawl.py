@@ -87,8 +87,7 @@ def _crawl(site: Site, day: date, node: psutil.Process, archive: psutil.Process)
 
 
 def _kept_bytes(site: Site) -> int:
-    wiping.vacuum(site.node.database)
-    wiping.wipe(site.node.database)  # empties the log into the file
+    wiping.wipe(site.node.database)
     data_dir = site.node.settings.data_dir
     return sum(path.stat().st_size for path in (data_dir / "catalog.sqlite", *data_dir.glob("cases/*/*/*")))
 

@@ -1,6 +1,5 @@
 """Commands on the archive: crawling it, and forgetting."""
 
-import getpass
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cbir_node.cli import context
+from cbir_node.cli.access import operator
 from cbir_node.cli.display import Record, plain, say, table
 from cbir_node.errors import Refused
 
@@ -68,7 +68,7 @@ def forget(
             rows = ((one.patient_id, one.name, one.accession, one.day) for one in target.studies)
             say(table(("Patient", "Name", "Accession", "Date"), rows))
             typer.confirm(f"Forget {what}? This cannot be undone.", abort=True)
-        forget.forget(node, target, f"shell {getpass.getuser()}")
+        forget.forget(node, target, operator().name)
         say(f"Forgot {what}. Reports that have reached the PACS are still there.")
         if target.spared:
             say("These studies have the same ID but may be someone else's, and were left:")

@@ -1,7 +1,6 @@
 """Commands on the studies that the node knows."""
 
 import gc
-import getpass
 import json
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cbir_node.cli import context
+from cbir_node.cli.access import operator
 from cbir_node.cli.archive import show_crawls
 from cbir_node.cli.context import KEY_HELP, AsJson, Key
 from cbir_node.cli.display import print_json, say, show_study, status_table, table
@@ -132,10 +132,9 @@ def settle(
     ],
 ) -> None:
     """Settle a conflict. A running node then analyzes and reports the study again, if it has changed."""
-    from cbir_node.services.access.audit import Actor
     from cbir_node.services.admin import settling
 
-    say(settling.settle(context.node(), Actor(f"shell {getpass.getuser()}", ""), conflict, decision))
+    say(settling.settle(context.node(), operator(), conflict, decision))
 
 
 @app.command()

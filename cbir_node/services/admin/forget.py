@@ -1,6 +1,7 @@
 """Removing a patient or a study from everything that the node keeps."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,10 +23,13 @@ from cbir_node.services.search.study_keys import Ambiguous, find_studies
 from cbir_node.services.states import change_state
 from cbir_node.store import wiping
 from cbir_node.store.database import Session
-from cbir_node.store.queries import archive_studies, erasure, outbox, studies
+from cbir_node.store.queries import archive_studies, backlog, erasure, outbox, studies
+from cbir_node.store.tables.jobs import Priority
 from cbir_node.store.tables.studies import StudyRow
 
 log = logging.getLogger(__name__)
+
+_MOST_WAIT_S = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +96,19 @@ def forget(node: Node, target: Target, actor: str) -> None:
 
 
 def wipe(node: Node) -> None:
-    """Clear the traces of deleted rows from the database's files."""
+    """Rewrite the database without the traces of deleted rows.
+
+    Other writers wait meanwhile, so a sent study that is being analyzed may finish first.
+    """
+    deadline = time.monotonic() + _MOST_WAIT_S
+    while _is_analyzing_sent_study(node) and time.monotonic() < deadline:
+        time.sleep(0.5)
     wiping.wipe(node.database)
+
+
+def _is_analyzing_sent_study(node: Node) -> bool:
+    with node.database.reading() as session:
+        return backlog.any_running(session, Priority.REQUESTED)
 
 
 def _catalogued(session: Session, typed: str) -> Sequence[StudyRow]:

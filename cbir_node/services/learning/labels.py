@@ -113,12 +113,14 @@ def _labelled(
     if not typed:
         raise Refused("its label is empty.")
     if pairs := [
-        (row, found) for row in rows if (found := synonyms.category(typed, labels.of(row.analysis)))
+        (row, found)
+        for row in rows
+        if (found := synonyms.category(typed, labels.of(row.analysis, row.body_part)))
     ]:
         return pairs
-    name = rows[0].analysis
+    name, offered = rows[0].analysis, labels.of(rows[0].analysis, rows[0].body_part)
     raise Refused(
-        f'"{typed}" is not one of labels.{name} in the settings ({", ".join(labels.of(name))}), '
+        f'"{typed}" is not one of labels.{name} in the settings ({", ".join(offered)}), '
         "nor a synonym of just one. Add it under [synonyms]."
     )
 

@@ -1,6 +1,6 @@
 """How much is waiting, and for how long."""
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from cbir_node.domain.states import Delivery
 from cbir_node.store.database import Session
@@ -16,6 +16,11 @@ def waiting_jobs(session: Session, priority_below: int) -> tuple[int, float | No
         query.where(JobRow.holder.is_(None), JobRow.priority < priority_below)
     ).one()
     return count, oldest
+
+
+def any_running(session: Session, priority_below: int) -> bool:
+    is_running = JobRow.holder.is_not(None) & (JobRow.priority < priority_below)
+    return bool(session.scalar(select(exists().where(is_running))))
 
 
 def waiting_reports(session: Session) -> tuple[int, float | None]:
