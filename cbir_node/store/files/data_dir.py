@@ -29,8 +29,12 @@ class DataDir:
     def require(self) -> None:
         """Raise `OSError` unless the folder at the path is still this one."""
         with suppress(OSError):
-            if int.from_bytes((self.path / _ID_FILE).read_bytes()) == self.id:
-                return
+            descriptor = os.open(f"{self.path}/{_ID_FILE}", os.O_RDONLY)  # every C-STORE waits for this
+            try:
+                if int.from_bytes(os.read(descriptor, 64)) == self.id:
+                    return
+            finally:
+                os.close(descriptor)
         raise OSError(errno.ENODEV, NOT_THERE)
 
 

@@ -72,10 +72,11 @@ class Spool:
     def __init__(self, data_dir: DataDir, min_free_bytes: int = 0) -> None:
         self._data_dir = data_dir
         self._incoming = data_dir.path / "incoming"
+        self._folder = data_dir.path / "spool"
         self._min_free_bytes = min_free_bytes
 
     def path(self, name: str) -> Path:
-        return self._data_dir.path / "spool" / name
+        return self._folder / name
 
     def require_room(self) -> None:
         """Raise `OSError` unless the node's own data_dir is there, and has room."""
@@ -157,13 +158,13 @@ class Spool:
 class SpoolWriter:
     def __init__(self, spool: Spool, name: str, source: Source) -> None:
         self.name = name
-        self._spool = spool
+        self._spool, self._path = spool, spool.path(name)
         # Under its final name the file must already be locked, or recovery would take it for abandoned.
         scratch = spool.path(f"{name}.new")
         self._descriptor = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            scratch.rename(spool.path(name))
+            scratch.rename(self._path)
             self._last = self._size = _write_at(self._descriptor, _heading(source), 0)
             sync_folder(spool.path(""))
             spool.announce(name)
@@ -198,7 +199,7 @@ class SpoolWriter:
     @property
     def is_gone(self) -> bool:
         """Whether the file has been deleted, so that nobody will read what is appended."""
-        return not self._spool.path(self.name).exists()
+        return not self._path.exists()
 
     def last_record(self) -> Iterator[bytes]:
         """Read back what was appended last, in pieces."""
