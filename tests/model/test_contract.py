@@ -17,6 +17,7 @@ from cbir_node.demo.phantoms.nodule_study import nodule_study
 from cbir_node.domain.footprint import Footprint
 from cbir_node.domain.quantities import QUANTITIES
 from cbir_node.domain.study import Mark, StudyImages
+from cbir_node.imaging.cores import using_cores
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.settings import Settings
 from cbir_node.store.files.working_sets import WorkingSets
@@ -104,9 +105,11 @@ def test_a_case_holds_findings_of_its_result_and_outlives_the_images(name, tmp_p
 
 
 @every_analysis
-def test_other_uids_give_the_same_result_and_other_images_none(name):
+def test_other_uids_and_more_cores_give_the_same_result_and_other_images_none(name):
     renamed = tuple(replace(one, uid=f"9.{number}") for number, one in enumerate(images(name, 1)[::-1]))
-    assert analysis(name).analyze(study(name, renamed)).findings == result(name).findings
+    with using_cores(3):
+        again = analysis(name).analyze(study(name, renamed))
+    assert again.findings == result(name).findings
     blank = (series(modality, modality, with_balls([])) for modality in ("CT", "MR", "PT"))
     assert isinstance(analysis(name).analyze(StudyImages(tuple(blank))), Declined)
 
