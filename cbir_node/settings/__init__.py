@@ -62,6 +62,7 @@ class Reports(Section):
     similar_cases: int = Field(default=5, ge=1, le=20)
     title_code: Literal["126000", "126001", "126003", 126000, 126001, 126003] | None = None
     include_accessions: bool = False
+    send_outlines: bool = False
 
 
 class Search(Section):

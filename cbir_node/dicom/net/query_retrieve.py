@@ -22,7 +22,7 @@ from cbir_node.settings.peers import Peer
 log = logging.getLogger(__name__)
 
 _FIND, _MOVE, _GET = (f"1.2.840.10008.5.1.4.1.2.2.{number}" for number in (1, 2, 3))
-_REPORT_CLASSES = (uid.ComprehensiveSRStorage, uid.SecondaryCaptureImageStorage)
+_REPORT_CLASSES = (uid.ComprehensiveSRStorage, uid.SecondaryCaptureImageStorage, uid.SegmentationStorage)
 _PENDING, _PENDING_WITHOUT_SOME_KEYS, _CANCELED = 0xFF00, 0xFF01, 0xFE00
 _OUT_OF_RESOURCES, _UNABLE_TO_COUNT, _BAD_IDENTIFIER = 0xA700, 0xA701, 0xA900
 _STALL_S = 60

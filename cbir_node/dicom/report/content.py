@@ -12,6 +12,7 @@ TITLE = "Similar prior cases"
 DISCLAIMER = "Unverified, machine-made decision support. It is not a diagnosis."
 NO_FINDING = "No finding was detected in what was searched. This does not rule out disease."
 NO_MATCH = "No similar case was found among the indexed cases."
+_LESION = ("52988006", "SCT", "Lesion")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,9 @@ class ReportContent:
         kind = f"{finding.kind}, " if finding.is_lesion and not names_its_kind else ""
         deviation = f": {finding.attributes['deviation']}" if finding.deviates else ""
         return f"{kind}{finding.title}{deviation}"
+
+    def kind_code(self, index: int) -> Concept:
+        return self.kinds.get(self.findings[index].kind, _LESION)
 
     def finding_heading(self, index: int) -> str:
         return f"Finding {index + 1}: {self.finding_name(index)}"

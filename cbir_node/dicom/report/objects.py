@@ -1,4 +1,4 @@
-"""The two DICOM objects of a report, filed under the source study and checked before they may leave."""
+"""The DICOM objects of a report, filed under the source study and checked before they may leave."""
 
 import io
 import struct
@@ -20,6 +20,7 @@ from cbir_node.dicom.files.tags import Tags, dataset_of, parse_date
 from cbir_node.dicom.report.content import ReportContent
 from cbir_node.dicom.report.encoding import encoded_sr
 from cbir_node.dicom.report.page import page
+from cbir_node.dicom.report.segmentation import segmentations
 from cbir_node.dicom.report.sr import structured_report
 from cbir_node.dicom.volumes.inventory import Entry
 from cbir_node.domain.patient import Patient, StudyIdentity
@@ -48,8 +49,9 @@ def report_objects(
     now: datetime,
     title_code: str | None = None,
     predecessors: Sequence[bytes] = (),
+    with_outlines: bool = False,
 ) -> list[ReportObject]:
-    """Make the SR and the Secondary Capture.
+    """Make the SR and the Secondary Capture, and `with_outlines` a SEG for each series that has any.
 
     `sources` are the series that the report rests on, and `predecessors` the SRs that it replaces.
     """
@@ -60,7 +62,8 @@ def report_objects(
     if any(identity.patient.conflicts_with(one) and not identity.was_of(one) for one in named):
         raise Refused(_WITHHELD)
     made = structured_report(content, stacks, evidence, title_code=title_code), _capture(content, evidence)
-    return _finished(made, content, identity, evidence, now, predecessors)
+    outlines = segmentations(content, stacks) if with_outlines else ()
+    return _finished([*made, *outlines], content, identity, evidence, now, predecessors)
 
 
 def reissued_objects(
@@ -73,7 +76,7 @@ def reissued_objects(
     title_code: str | None = None,
     predecessors: Sequence[bytes] = (),
 ) -> list[ReportObject]:
-    """Make a revision from the `earlier` one's SR and page, for a study whose images are gone.
+    """Make a revision from the `earlier` one's objects, for a study whose images are gone.
 
     A copy says what the earlier one said, and takes only its number from `content`.
     """

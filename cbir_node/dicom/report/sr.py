@@ -18,6 +18,7 @@ from cbir_node.dicom.report.content import ReportContent
 from cbir_node.dicom.report.contours import contours
 from cbir_node.dicom.volumes.frames import Frame
 from cbir_node.dicom.volumes.stacks import Stack
+from cbir_node.domain.finding import Finding
 from cbir_node.domain.quantities import Quantity
 
 _DEVICE_UID = "2.25.227815389622340361418716209153047126093"
@@ -31,7 +32,6 @@ _PROCEDURES = {
     "CT": Code("25045-6", "LN", "CT unspecified body region"),
     "MR": Code("25056-3", "LN", "MRI unspecified body region"),
 }
-_LESION = ("52988006", "SCT", "Lesion")
 _COMMENT = Code("121106", "DCM", "Comment")
 _SIMILAR_CASE = Code("SIMILAR_CASE", PRIVATE_SCHEME, "Similar case")
 _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
@@ -93,6 +93,11 @@ def structured_report(
     return report
 
 
+def tracking_uid(study_uid: str, finding: Finding) -> str:
+    """Name a finding by a UID that stays the same from one revision to the next, and in the SEG."""
+    return generate_uid(entropy_srcs=[study_uid, str(finding.id)])
+
+
 def _reference(instance: Instance) -> Dataset:
     unknown = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
     return dataset_of(
@@ -152,9 +157,9 @@ def _measurements(
 def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack], study_uid: str) -> Group:
     finding, outline = content.findings[index], content.outlines.get(index)
     drawn = list(contours(outline.on_series, stacks[outline.series_uid])) if outline else []
-    # A finding keeps its tracking UID from one revision to the next.
-    lasting = generate_uid(entropy_srcs=[study_uid, str(finding.id)])
-    tracking = hd.sr.TrackingIdentifier(uid=lasting, identifier=content.finding_heading(index))
+    tracking = hd.sr.TrackingIdentifier(
+        uid=tracking_uid(study_uid, finding), identifier=content.finding_heading(index)
+    )
     measurements = [
         _measurement(key, content.quantities[key], value) for key, value in finding.measurements.items()
     ]
@@ -168,7 +173,7 @@ def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack], stud
         group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
             tracking,
             [region],
-            finding_type=Code(*content.kinds.get(finding.kind, _LESION)),
+            finding_type=Code(*content.kind_code(index)),
             measurements=measurements,
         )
     else:

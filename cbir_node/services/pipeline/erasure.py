@@ -51,5 +51,5 @@ def _strike(session: Session, report: ReportRow, key: str, accession: str) -> No
         if row.modality == "SR" and named in (content := outbox.content(row)):
             row.deflated = outbox.deflate(content.replace(named, key.encode().ljust(len(named))))
             for page in report.objects:
-                if page is not row:  # it has the accession in its pixels
+                if page.modality not in ("SR", "SEG"):  # it has the accession in its pixels
                     session.delete(page)

@@ -57,6 +57,7 @@ def draft_report(node: Node, study: StudyRow, examination: Examination) -> Draft
         now=datetime.fromtimestamp(node.now()),
         title_code=_title_code(node),
         predecessors=predecessors,
+        with_outlines=node.settings.reports.send_outlines,
     )
     similar = [
         {"analysis": one.analysis, "finding": one.finding}
@@ -152,7 +153,9 @@ def _fingerprint(examination: Examination) -> str:
 
 def _content(node: Node, examination: Examination, searches: list[Search], revision: int) -> ReportContent:
     if not examination.results:
-        note = f"The earlier report is withdrawn, because of images that came later. {examination.refusal}"
+        note = (
+            f"The earlier report is withdrawn, because of later images or a correction. {examination.refusal}"
+        )
         return ReportContent(revision=revision, summary=(note,))
     merged, results = examination.merged, examination.results
     places = merged.places
