@@ -62,6 +62,7 @@ class Archive(Section):
     since: date = date(1900, 1, 1)
     confirms_studies: bool = True
     look_back_days: int = Field(default=3, ge=0, le=366)
+    fetch_marked: bool = True
     parallel: int = Field(default=2, ge=1, le=32)
     queries_per_second: float = Field(default=50, gt=0)
     images_per_second: float = Field(default=500, gt=0)

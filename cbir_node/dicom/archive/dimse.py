@@ -36,7 +36,6 @@ _OTHER_CLASSES = (
     uid.SecondaryCaptureImageStorage,
     uid.RawDataStorage,
     uid.RealWorldValueMappingStorage,
-    uid.GrayscaleSoftcopyPresentationStateStorage,
     uid.KeyObjectSelectionDocumentStorage,
     uid.BasicTextSRStorage,
     uid.XRayRadiationDoseSRStorage,

@@ -33,6 +33,8 @@ def is_only_text(instance: Instance) -> bool:
     """Tell whether an instance is a document without measurements, and so can change no analysis."""
     if instance.sop_class in (uid.BasicTextSRStorage, uid.EncapsulatedPDFStorage):
         return True
+    if instance.modality == "PR":  # many hold only a window
+        return not instance.tags.items("GraphicAnnotationSequence")
     if instance.sop_class not in REPORT_CLASSES or instance.extent.length > _MOST_SR_BYTES:
         return False
     return not any(_code(item) == _MEASUREMENT_GROUP for item in _contents(instance.tags))

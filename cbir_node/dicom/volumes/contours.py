@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from skimage.measure import grid_points_in_poly
 
 from cbir_node.dicom.files.instances import Instance
 from cbir_node.dicom.files.tags import Tags
@@ -60,6 +59,8 @@ def _filled(polygons: list[NDArray[np.float64]], thickness_mm: float) -> Volume:
 
     A contour inside another is a hole. Slices are as far apart as the two nearest contours.
     """
+    from skimage.measure import grid_points_in_poly  # slow to import, and the clerk reads only names
+
     areas = [np.cross(one - one[0], np.roll(one, -1, axis=0) - one[0]).sum(axis=0) for one in polygons]
     normal = max(areas, key=np.linalg.norm)
     if not normal.any():

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from cbir_node.dicom.volumes.annotations import Points
 
@@ -40,6 +39,8 @@ def traced(graphic_type: str, points: Points) -> Points:
     if graphic_type == "ELLIPSE":
         return ellipse(points[:4].mean(axis=0), (points[1] - points[0]) / 2, (points[3] - points[2]) / 2)
     if graphic_type == "INTERPOLATED" and len(points) > 3:
+        from scipy.interpolate import CubicSpline  # slow to import, and seldom needed
+
         ends = "periodic" if (points[0] == points[-1]).all() else "natural"
         steps = np.arange(len(points))
         return np.asarray(

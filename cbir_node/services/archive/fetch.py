@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from cbir_node.dicom.archive.connection import Order, Shipment, Store
@@ -14,6 +15,7 @@ from cbir_node.errors import Refused, Unavailable
 from cbir_node.logs import where
 from cbir_node.services.archive import bookkeeping
 from cbir_node.services.archive.link import Link, Visit
+from cbir_node.services.archive.marked_series import among, marked_in_files, marked_on_page
 from cbir_node.services.archive.series_choice import Choice, choose
 from cbir_node.services.intake import cataloging, own_moves
 from cbir_node.services.intake.own_moves import WHOLE_STUDY
@@ -34,6 +36,7 @@ log = logging.getLogger(__name__)
 ATTEMPTS_PER_CRAWL = 3
 _LOOK_S = 0.03
 _LINGER_S = 1.0
+_NOTHING_MARKED = "Its annotations mark no lesion."
 
 
 class _Forgotten(Exception):
@@ -45,18 +48,19 @@ def needs_fetching(sighting: SightingRow | None, study: StudyRow | None, choice:
         return False
     if sighting and (sighting.is_forced or (sighting.keeps_dicom and not (study and study.is_retained))):
         return True
-    if (
-        study is None
-        or study.state == State.RECEIVING
-        or (study.state == State.FAILED and not study.is_retained)
-    ):
+    is_unchanged = sighting is not None and sighting.usable_series == choice.images | choice.marks
+    if sighting and sighting.was_never_read and choice.marks and not (study and study.results):
         return True
-    if study.state in UNFINISHED or (study.source == Source.SENT and study.results):
-        return False  # the PACS sends that one's late images itself
-    if sighting and sighting.usable_series == choice.images | choice.marks:
+    if study is None:
+        return bool(choice.images) or not is_unchanged
+    if study.state == State.RECEIVING or (study.state == State.FAILED and not study.is_retained):
+        return True
+    if study.state in UNFINISHED or is_unchanged:
         return False
     held = _with_total({series["series_uid"]: series["instances"] for series in study.series})
-    return not _has_all(held, choice.images | choice.marks)
+    # The PACS sends a study's late images itself, but seldom the marks that were made when it was read.
+    is_sent = study.source == Source.SENT and study.results
+    return not _has_all(held, choice.marks if is_sent else choice.images | choice.marks)
 
 
 class Fetch:
@@ -103,16 +107,24 @@ class Fetch:
         return None
 
     def _attempt(self) -> None:
-        known = self._sighting
+        known, any_marks = self._sighting, self._node.settings.archive.fetch_marked
         with self._link.visit() as visit:
-            choice = choose(visit.find, known.uid, known.stated_series, known.stated_instances)
+            choice = choose(
+                visit.find, known.uid, known.stated_series, known.stated_instances, any_marks=any_marks
+            )
             self._fetch_late_reports(visit, choice)
             if not self._decide(choice):
                 return
             self._choice = choice
-            self._retrieve(visit, choice)
+            self._retrieve_documents(visit, choice.marks, are_needed=not choice.images)
+            if images := self._wanted_images(choice):
+                self._choice = replace(choice, images=images)
+                self._retrieve_images(visit, images)
+                reports = {uid: count for uid, count in choice.reports.items() if uid not in choice.marks}
+                self._retrieve_documents(visit, reports)
         self._link.note_success()
-        self._queue(choice)
+        if images:
+            self._queue(choice, sum(images.values()))
 
     @contextmanager
     def _rows(self) -> Iterator[tuple[Session, SightingRow, StudyRow | None]]:
@@ -122,18 +134,45 @@ class Fetch:
             yield session, sighting, studies.by_uid(session, sighting.uid)
 
     def _decide(self, choice: Choice) -> bool:
-        """Decide whether to fetch the study. If not, close it as done or not eligible."""
+        """Decide whether to fetch anything of the study. If not, close it as done or not eligible."""
         with self._rows() as (session, sighting, study):
-            if choice.refusal and sighting.usable_series is None:
-                bookkeeping.close_not_eligible(session, sighting, choice.refusal, choice.refusal)
-            elif choice.refusal or not needs_fetching(sighting, study, choice):
-                bookkeeping.close(sighting, Step.DONE, choice.refusal)
-            else:
+            is_asked_for = sighting.is_forced or sighting.keeps_dicom
+            may_be_of_use = choice.images or (choice.markable and (choice.marks or is_asked_for))
+            if may_be_of_use and needs_fetching(sighting, study, choice):
                 if self._is_move:
                     own_moves.begin(sighting, self._node.now())
                 return True
-            sighting.usable_series, sighting.report_series = choice.images | choice.marks, choice.reports
+            unmarked = _NOTHING_MARKED if choice.refusal and study is None else None
+            _close(session, sighting, choice, unmarked if may_be_of_use else choice.refusal)
         return False
+
+    def _wanted_images(self, choice: Choice) -> dict[str, int]:
+        """Choose the image series, now that the marks are here. If none is needed, end the fetch."""
+        with self._node.database.reading() as session:
+            study = studies.by_uid(session, self._sighting.uid)
+            in_files = marked_in_files(self._node, session, study.id) if study else set()
+        with self._rows() as (session, sighting, study):
+            marked = in_files | (marked_on_page(session, study.id) if study else set())
+            images = choice.images | (
+                choice.markable if sighting.keeps_dicom else among(choice.markable, marked)
+            )
+            if images and (in_files or needs_fetching(sighting, study, Choice(images, {}))):
+                return images
+            own_moves.end(sighting, self._node.now())
+            reason = _NOTHING_MARKED if choice.marks else choice.refusal
+            _close(session, sighting, choice, None if images else reason)
+            if study and study.state == State.RECEIVING and not cataloging.is_being_sent(study):
+                self._drop_annotations(session, study)
+        return {}
+
+    def _drop_annotations(self, session: Session, study: StudyRow) -> None:
+        """Delete what was fetched only to be looked into. A study that has nothing else leaves no trace."""
+        if study.source != Source.SENT or study.purged_series:
+            drop_dicom(self._node, session, study)
+        if study.results or study.refusal:
+            come_to_rest(session, study, Event.FETCH_DROPPED, self._node.now())
+        elif study.source == Source.CRAWLED:
+            studies.delete_unanalyzed(session, study)
 
     def _fetch_late_reports(self, visit: Visit, choice: Choice) -> None:
         """Fetch the written reports that have joined a study whose images are not needed again."""
@@ -146,7 +185,7 @@ class Fetch:
             if self._is_move:
                 own_moves.begin(sighting, self._node.now())
         try:
-            self._retrieve(visit, Choice({}, dict.fromkeys(late, 1)))
+            self._retrieve_documents(visit, dict.fromkeys(late, 1))
         finally:
             with self._rows() as (_, sighting, _):
                 own_moves.end(sighting, self._node.now())
@@ -155,23 +194,53 @@ class Fetch:
     def _is_move(self) -> bool:
         return self._link.peer.retrieve == "move"
 
-    def _retrieve(self, visit: Visit, choice: Choice) -> None:
-        self._link.spend(sum(choice.images.values()))
+    def _deadline(self) -> Deadline:
         limit_s = 60 * self._node.settings.archive.fetch_minutes
-        deadline = Deadline(self._link.peer.stall_seconds, limit_s, self._progress)
-        others = choice.marks | choice.reports
+        return Deadline(self._link.peer.stall_seconds, limit_s, self._progress)
+
+    def _retrieve_images(self, visit: Visit, images: Mapping[str, int]) -> None:
+        arrived = self._arrived() if self._was_sent() else {}
+        images = {uid: count for uid, count in images.items() if arrived.get(uid, 0) < count or not uid}
+        self._link.spend(sum(images.values()))
+        deadline = self._deadline()
         with self._store() as store:
-            orders = {uid: Order(self._sighting.uid, uid, store, deadline) for uid in choice.images | others}
-            needed = {uid: self._series(visit, orders[uid], count) for uid, count in choice.images.items()}
-            for uid in others:
-                try:
-                    self._order(visit, orders[uid])
-                except Interrupted:
-                    if deadline.breach:
-                        raise
-        if others:  # they cannot be counted: the node's own reports are among them, and are dropped
-            cataloging.catalog_all(self._node)
+            needed = {
+                uid: self._series(visit, Order(self._sighting.uid, uid, store, deadline), count)
+                for uid, count in images.items()
+            }
         self._await(needed, deadline)
+
+    def _was_sent(self) -> bool:
+        """Tell whether the PACS sent the study and it was analyzed, so that what is retained is sound."""
+        with self._node.database.reading() as session:
+            study = studies.by_uid(session, self._sighting.uid)
+            return bool(study and study.source == Source.SENT and study.results)
+
+    def _retrieve_documents(
+        self, visit: Visit, series: Mapping[str, int], *, are_needed: bool = False
+    ) -> None:
+        """Retrieve marks or reports. Unless they `are_needed`, the study does without those that fail.
+
+        They cannot be counted: the node's own reports may be among them, and are dropped.
+        """
+        if not series:
+            return
+        deadline, announced = self._deadline(), {}
+        with self._store() as store:
+            for uid in series:
+                try:
+                    shipment = self._order(visit, Order(self._sighting.uid, uid, store, deadline))
+                except Interrupted:
+                    if deadline.breach or are_needed:
+                        raise
+                    continue
+                if shipment.problem and are_needed:
+                    raise Interrupted(shipment.problem)
+                if self._is_move and not shipment.problem and not shipment.instances:
+                    announced[uid] = 1
+        cataloging.catalog_all(self._node)
+        if are_needed:
+            self._await(announced, deadline)
 
     def _series(self, visit: Visit, order: Order, count: int) -> int:
         """Retrieve one series, and return how many instances must come."""
@@ -224,7 +293,7 @@ class Fetch:
             return archive_studies.catalogued_bytes(session, self._sighting.uid)
         return None
 
-    def _queue(self, choice: Choice) -> None:
+    def _queue(self, choice: Choice, images: int) -> None:
         now = self._node.now()
         with self._rows() as (session, sighting, study):
             assert study is not None
@@ -232,7 +301,7 @@ class Fetch:
             sighting.step, sighting.reason = Step.ANALYZING, None
             sighting.usable_series, sighting.report_series = choice.images | choice.marks, choice.reports
             study.day = study.day or sighting.day
-            crawls.tally(session, sighting.crawl_id, fetched=1, images=sum(choice.images.values()))
+            crawls.tally(session, sighting.crawl_id, fetched=1, images=images)
             bookkeeping.honor_keeping(sighting, study)
             if not study.set_aside:
                 study.purged_series = {}  # it is whole, even if the archive has dropped a series since
@@ -262,7 +331,11 @@ class Fetch:
     def _discard(self, session: Session, sighting: SightingRow, study: StudyRow, choice: Choice) -> None:
         now = self._node.now()
         arrived = _with_total(archive_studies.arrived(session, study.uid))
-        if own_moves.was_guessed(sighting) and _has_all(arrived, self._unsent or choice.images):
+        if (
+            choice.images
+            and own_moves.was_guessed(sighting)
+            and _has_all(arrived, self._unsent or choice.images)
+        ):
             study.source = Source.SENT  # the move failed, so it was the PACS that sent all this
             queue_analysis(session, study, Priority.SENT, now)
             return
@@ -275,6 +348,15 @@ class Fetch:
         else:
             study.settles_at, again = None, because(Code.WILL_BE_FETCHED_AGAIN, problem=sighting.reason or "")
             change_state(study, Event.WAIT_CHANGED, now, again)
+
+
+def _close(session: Session, sighting: SightingRow, choice: Choice, reason: str | None) -> None:
+    """End a study whose images are not fetched. The crawl counts it the first time that it is refused."""
+    if reason and sighting.usable_series is None:
+        bookkeeping.close_not_eligible(session, sighting, reason, reason)
+    else:
+        bookkeeping.close(sighting, Step.DONE, reason)
+    sighting.usable_series, sighting.report_series = choice.images | choice.marks, choice.reports
 
 
 def _with_total(counts: Mapping[str, int]) -> dict[str, int]:

@@ -40,7 +40,7 @@ class Planner:
     def __init__(self, node: Node, link: Link, crawl_id: int) -> None:
         self._node, self._link, self.crawl_id = node, link, crawl_id
         self._lister = Lister(node.settings.archive.look_back_days + 1)
-        self._is_reconciled = False
+        self._is_reconciled = self._is_reopened = False
         self._refreshed_up_to = 0
 
     def step(self) -> bool:
@@ -59,7 +59,13 @@ class Planner:
             known = {row.uid: row for row in batch}
             self._note([replace(one, day=one.day or known[one.uid].day) for one in found], is_routine=True)
         else:
-            if not stretches and not waiting and not self._refresh_some(crawl) and not is_busy:
+            if (
+                not stretches
+                and not waiting
+                and not self._refresh_some(crawl)
+                and not self._reopen_some(crawl)
+                and not is_busy
+            ):
                 self._finish()
             return False
         return True
@@ -81,6 +87,17 @@ class Planner:
                     row.is_forced = True
         self._refreshed_up_to = rows[-1].id
         return True
+
+    def _reopen_some(self, crawl: CrawlRow) -> bool:
+        """Have some studies that an earlier version refused looked at for marks. Tell if there were any."""
+        if self._is_reopened or not self._node.settings.archive.fetch_marked:
+            return False
+        with self._node.database.writing() as session:
+            rows = archive_studies.refused_unread(session, self._link.name, crawl, _BACKLOG)
+            for row in rows:
+                row.reopen(self._node.now())
+        self._is_reopened = not rows
+        return bool(rows)
 
     def _to_reconcile(self, crawl: CrawlRow) -> Sequence[SightingRow]:
         allowed = self._node.settings.archive.reconcile_per_night - crawl.counts.get("reconciled", 0)

@@ -1,8 +1,11 @@
 """Fetching studies because someone needs them now, ahead of the crawl and outside its window."""
 
+from cbir_node.domain.reasons import Code, because
+from cbir_node.domain.states import UNFINISHED
 from cbir_node.services.archive import bookkeeping
 from cbir_node.services.archive.link import Link
 from cbir_node.services.archive.listing import STUDY_KEYS, ListedStudy, is_of_interest
+from cbir_node.services.archive.marked_series import marked_in_files
 from cbir_node.services.intake.queue import ANALYZE
 from cbir_node.services.node import Node
 from cbir_node.store.database import Session
@@ -70,6 +73,24 @@ def fetch_again(session: Session, study: StudyRow, now: float) -> bool:
     sighting.is_forced = True
     _hurry(session, sighting, study, now)
     return True
+
+
+def fetch_for_marks(node: Node, study_id: int) -> None:
+    """Queue a fetch of the images for marks that the PACS sent without them, if there is an archive."""
+    if not node.settings.archive.peer:
+        return
+    with node.database.reading() as session:
+        study = studies.get(session, study_id)
+        if study is None or study.source != Source.SENT or study.state in UNFINISHED:
+            return
+        lacks_images = study.purged_series or study.refusal == because(Code.NO_IMAGES)
+        is_wanted = lacks_images and marked_in_files(node, session, study_id)
+    if is_wanted:
+        listed = ListedStudy(study.uid, study.day, study.patient, None, None)
+        with node.database.writing() as session:
+            for sighting in bookkeeping.note_listed(node, session, [listed], is_routine=True):
+                sighting.is_forced = True
+                _hurry(session, sighting, None, node.now())
 
 
 def _hurry(session: Session, sighting: SightingRow, study: StudyRow | None, now: float) -> None:

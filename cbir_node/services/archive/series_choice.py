@@ -9,9 +9,12 @@ from cbir_node.dicom.archive.connection import Matches, Values
 from cbir_node.dicom.files.instances import IMAGE_CLASSES
 from cbir_node.dicom.files.written_reports import REPORT_MODALITIES
 from cbir_node.dicom.net.deadline import Interrupted
+from cbir_node.dicom.report.content import TITLE
+from cbir_node.dicom.volumes.marks import MARK_CLASSES
 from cbir_node.domain.listed_series import IMAGE_MODALITIES, ListedSeries, any_word
 from cbir_node.domain.reasons import Code, because
 from cbir_node.services.archive.listing import Find, number
+from cbir_node.services.archive.marked_series import mark_modalities
 from cbir_node.services.intake.own_moves import WHOLE_STUDY
 
 _SERIES_KEYS = dict.fromkeys(
@@ -41,9 +44,19 @@ class Choice:
     refusal: str | None = None
     reports: dict[str, int] = field(default_factory=dict)
     """Series that may hold written reports. They too are fetched only as far as the archive can send them."""
+    markable: dict[str, int] = field(default_factory=dict)
+    """The other series that a reader may have marked. Each is fetched only if a mark refers to it."""
 
 
-def choose(find: Find, study_uid: str, stated_series: int | None, stated_instances: int | None) -> Choice:
+def choose(
+    find: Find,
+    study_uid: str,
+    stated_series: int | None,
+    stated_instances: int | None,
+    *,
+    any_marks: bool = True,
+) -> Choice:
+    """Choose a study's series. Without `any_marks`, marks alone are no reason to look into a study."""
     rows = _all_series(find, study_uid, stated_series)
     if rows is None:
         return Choice({WHOLE_STUDY: stated_instances or 1}, {})
@@ -62,20 +75,51 @@ def choose(find: Find, study_uid: str, stated_series: int | None, stated_instanc
             elif count := _slices(find, study_uid, row):
                 images[row["SeriesInstanceUID"]] = count
                 marked.update(modality for taker in takers for modality in taker.mark_modalities)
-    if not images:
-        has_images = any(series.modality in (*IMAGE_MODALITIES, "") for series in listed)
-        return Choice(
-            {}, {}, min(reasons, default=_ONLY_SCOUTS if has_images else str(because(Code.NO_IMAGES)))
-        )
-    return Choice(images, _documents(rows, marked), reports=_documents(rows, REPORT_MODALITIES))
+    takers = [one for one in DECLARATIONS.values() if one.drawn_on]
+    markable = _series(rows, {modality for one in takers for modality in one.drawn_on})
+    if markable and any_marks:
+        marked.update(modality for taker in takers for modality in taker.mark_modalities)
+    marks, markable = (
+        _series(rows, marked),
+        {uid: count for uid, count in markable.items() if uid not in images},
+    )
+    if images:
+        return Choice(images, marks, None, _series(rows, REPORT_MODALITIES), markable)
+    has_images = any(series.modality in (*IMAGE_MODALITIES, "") for series in listed)
+    refusal = min(reasons, default=_ONLY_SCOUTS if has_images else str(because(Code.NO_IMAGES)))
+    documents = _series(rows, ["SR"])
+    marks = {
+        uid: count for uid, count in marks.items() if uid not in documents or _may_mark(find, study_uid, uid)
+    }
+    return Choice({}, marks, refusal, markable=markable)
 
 
-def _documents(rows: Sequence[Values], modalities: Collection[str]) -> dict[str, int]:
+def _series(rows: Sequence[Values], modalities: Collection[str]) -> dict[str, int]:
+    """Count the instances of each series of some modalities, but for scouts and the node's own reports."""
     return {
         row["SeriesInstanceUID"]: _stated(row) or 1
         for row in rows
         if row["Modality"] in modalities and not _NO_VOLUME.search(row["SeriesDescription"])
+        if not row["SeriesDescription"].startswith(TITLE)
     }
+
+
+def _may_mark(find: Find, study_uid: str, series_uid: str) -> bool:
+    """Tell whether an SR series may hold measurements. Most hold a written report or a dose."""
+    classes = _classes(_instances(find, study_uid, series_uid))
+    return not classes.isdisjoint(("", *MARK_CLASSES))
+
+
+def _instances(find: Find, study_uid: str, series_uid: str) -> Matches | None:
+    keys = {"StudyInstanceUID": study_uid, "SeriesInstanceUID": series_uid}
+    try:
+        return find("IMAGE", keys | {"SOPInstanceUID": "", "SOPClassUID": ""})
+    except Interrupted:  # not every archive answers at this level
+        return None
+
+
+def _classes(instances: Matches | None) -> set[str]:
+    return {row["SOPClassUID"] for row in (instances.rows if instances else ())} or {""}
 
 
 def _all_series(find: Find, study_uid: str, stated: int | None) -> list[Values] | None:
@@ -89,8 +133,7 @@ def _all_series(find: Find, study_uid: str, stated: int | None) -> list[Values] 
     if not first.is_cut and (size >= stated if stated else size < _SMALLEST_CAP):
         return list(found.values())
     is_whole = True
-    marks = sorted({modality for one in DECLARATIONS.values() for modality in one.mark_modalities})
-    for modality in dict.fromkeys((*IMAGE_MODALITIES, *marks, *REPORT_MODALITIES)):
+    for modality in dict.fromkeys((*IMAGE_MODALITIES, *sorted(mark_modalities()), *REPORT_MODALITIES)):
         part = find("SERIES", keys | {"Modality": modality})
         found |= _by_uid(part, study_uid)
         is_whole &= not part.is_cut and len(part.rows) < max(size, 1)
@@ -127,15 +170,11 @@ def _slices(find: Find, study_uid: str, row: Values) -> int | None:
     stated = _stated(row)
     if stated and stated >= _FEWEST_SLICES:
         return stated
-    keys = {"StudyInstanceUID": study_uid, "SeriesInstanceUID": row["SeriesInstanceUID"]}
-    try:
-        listed = find("IMAGE", keys | {"SOPInstanceUID": "", "SOPClassUID": ""})
-    except Interrupted:  # not every archive answers at this level
+    if (listed := _instances(find, study_uid, row["SeriesInstanceUID"])) is None:
         return stated or 1
     count = stated or len({image["SOPInstanceUID"] for image in listed.rows})
-    classes = {image["SOPClassUID"] for image in listed.rows} or {""}
     may_have_frames = any(
-        not one or (one in IMAGE_CLASSES and one not in _SINGLE_FRAME_CLASSES) for one in classes
+        not one or (one in IMAGE_CLASSES and one not in _SINGLE_FRAME_CLASSES) for one in _classes(listed)
     )
     is_few = count < _FEWEST_SLICES and bool(stated or not listed.is_cut)
     return None if is_few and not may_have_frames else count or 1

@@ -129,9 +129,10 @@ def _enter(
     if arrivals:
         file.catalogued_bytes = arrivals[-1].record.end
     is_awaited = is_being_sent(study) or (study.source == Source.SENT and study.state in _IN_WORK)
-    # A report is no reason to analyze a study, and neither is an SR that the crawl fetched for its text.
+    # A report is no reason to analyze a study. Whether fetched marks are one, the fetch decides.
     has_images = not all(
-        one.is_only_text or (source == Source.CRAWLED and one.instance.modality == "SR") for one in arrivals
+        one.is_only_text or (source == Source.CRAWLED and one.instance.modality in ("SR", "PR"))
+        for one in arrivals
     )
     if has_images and study.state == State.NOT_ELIGIBLE and study.refusal == because(Code.NO_IMAGES):
         study.source = source  # only its report had come

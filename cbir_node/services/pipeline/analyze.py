@@ -84,7 +84,10 @@ def conclude(node: Node, lease: Lease, study: StudyRow, examination: Examination
     follow(node, study.id)
     # A report that was read long ago is not revised because the crawl tried a newer detector on its study.
     is_refresh = job.priority == Priority.ARCHIVE and any(map(_is_outdated, study.results))
-    reports = study.source == Source.SENT and (is_owed or not is_refresh)
+    # Nor does the crawl report on the marks that were made when the study was read.
+    is_only_marked = all(DECLARATIONS[name].drawn_on for name in examination.results)
+    is_unasked = job.priority == Priority.ARCHIVE and (bool(study.results) or is_only_marked)
+    reports = study.source == Source.SENT and (is_owed or not is_unasked)
     _finish(node, lease, draft_report(node, study, examination) if reports else None)
     if study.source == Source.CRAWLED or is_refresh:  # the archive still has it
         purge_expired(node, before=node.now(), study_id=study.id)

@@ -12,6 +12,7 @@ from cbir_node.domain.states import Event
 from cbir_node.errors import Refused, Unavailable
 from cbir_node.imaging.cores import available_cores, using_cores
 from cbir_node.logs import where
+from cbir_node.services.archive.requests import fetch_for_marks
 from cbir_node.services.intake.queue import ANALYZE, EARLY, put_back
 from cbir_node.services.learning import background_jobs
 from cbir_node.services.node import Node
@@ -24,8 +25,14 @@ from cbir_node.store.tables.jobs import Priority
 
 log = logging.getLogger(__name__)
 
+
+def _analyze(node: Node, lease: Lease) -> None:
+    analyze_study(node, lease)
+    fetch_for_marks(node, lease.subject)
+
+
 _HANDLERS: dict[str, Callable[[Node, Lease], None]] = {
-    ANALYZE: analyze_study,
+    ANALYZE: _analyze,
     background_jobs.TRAIN: background_jobs.run_training,
     background_jobs.REDESCRIBE: background_jobs.run_redescribing,
 }

@@ -107,6 +107,15 @@ def outdated(
     return session.scalars(query.order_by(SightingRow.id).limit(most)).all()
 
 
+def refused_unread(session: Session, peer: str, crawl: CrawlRow, most: int) -> Sequence[SightingRow]:
+    """List some studies that an earlier version refused without looking for marks in them."""
+    query = select(SightingRow).where(SightingRow.peer == peer, SightingRow.step == Step.DONE, _is_in(crawl))
+    query = query.where(
+        SightingRow.reason.is_not(None), SightingRow.report_series.is_(None), ~SightingRow.is_missing
+    )
+    return session.scalars(query.limit(most)).all()
+
+
 def witnesses(session: Session, peer: str, others: Collection[str], most: int) -> Sequence[str]:
     """List the UIDs of the studies that the archive is likeliest to have still."""
     query = select(SightingRow.uid).where(

@@ -9,6 +9,7 @@ from sqlalchemy.orm import InstrumentedAttribute, lazyload
 from cbir_node.domain.states import UNFINISHED, Delivery, State
 from cbir_node.store.database import Session
 from cbir_node.store.files.spool import Source
+from cbir_node.store.tables.archive import SightingRow, Step
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.reports import ReportObjectRow, ReportRow
 from cbir_node.store.tables.studies import ConflictRow, InstanceRow, SpoolFileRow, StudyRow
@@ -129,9 +130,10 @@ def expired(session: Session, before: float, study_id: int | None = None) -> Seq
         ReportObjectRow.report_id == ReportRow.id,
         ReportObjectRow.delivery == Delivery.WAITING,
     )
+    is_being_fetched = exists().where(SightingRow.uid == StudyRow.uid, SightingRow.step == Step.FETCHING)
     done = [state for state in State if state not in (*UNFINISHED, State.FAILED)]
     query = select(StudyRow).where(
-        StudyRow.state.in_(done), StudyRow.is_retained, StudyRow.changed_at <= before
+        StudyRow.state.in_(done), StudyRow.is_retained, StudyRow.changed_at <= before, ~is_being_fetched
     )
     if study_id is not None:
         query = query.where(StudyRow.id == study_id)
@@ -176,6 +178,12 @@ def arrived_series(session: Session, study_id: int) -> Sequence[tuple[str, str, 
     query = select(InstanceRow.series_uid, func.max(InstanceRow.modality), func.count())
     query = query.where(InstanceRow.study_id == study_id, InstanceRow.set_aside.is_(None))
     return session.execute(query.group_by(InstanceRow.series_uid).order_by(InstanceRow.series_uid)).all()
+
+
+def delete_unanalyzed(session: Session, study: StudyRow) -> None:
+    """Delete a study that has no cases and no files, with the rows that belong to it."""
+    session.flush()
+    session.execute(delete(StudyRow).where(StudyRow.id == study.id))
 
 
 def drop_instances(session: Session, study_id: int) -> None:

@@ -58,6 +58,11 @@ class SightingRow(Row):
     move: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """The C-MOVE that may still bring images. See `services.intake.own_moves`."""
 
+    @property
+    def was_never_read(self) -> bool:
+        """Whether it was last dealt with by a version that read marks only in the lungs, and no reports."""
+        return self.usable_series is not None and self.report_series is None
+
     def reopen(self, now: float) -> None:
         self.step, self.reason, self.priority, self.due_at = Step.WAITING, None, Priority.ARCHIVE, now
 
