@@ -159,7 +159,7 @@ class Orthanc:
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(f"http://127.0.0.1:{self.http_port}{path}", data, method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
-            return json.load(answer)
+            return answer.read() if path.endswith("/file") else json.load(answer)
 
 
 def assert_valid(path):

@@ -134,9 +134,8 @@ class Mark:
     def length_mm(self) -> float:
         """About how far its longest line reaches. 0 if it has none."""
         lines = (*self.calipers_mm, *self.outlines_mm)
-        return max(
-            (2 * float(np.linalg.norm(one - one.mean(axis=0), axis=1).max()) for one in lines), default=0
-        )
+        from_middles = (one - (one.min(axis=0) + one.max(axis=0)) / 2 for one in lines)
+        return max((2 * float(np.linalg.norm(one, axis=1).max()) for one in from_middles), default=0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

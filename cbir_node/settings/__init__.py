@@ -75,12 +75,12 @@ class Labels(Section):
     The only words about an outcome that can reach a report. Each analysis declares its own.
     """
 
-    def of(self, analysis: str, body_part: str | None = None) -> tuple[str, ...]:
-        """List the categories for a case in one part of the body, or in any."""
+    def of(self, analysis: str, body_part: str = "") -> tuple[str, ...]:
+        """List the categories for a case in one part of the body. Where that is unknown, list them all."""
         if (declared := DECLARATIONS.get(analysis)) is None:
             return ()
         by_part = dict(getattr(self, _by_part(analysis), declared.labels_by_part))
-        own = (one for part, some in by_part.items() if body_part in (part, None) for one in some)
+        own = (one for part, some in by_part.items() if not body_part or body_part == part for one in some)
         return tuple(dict.fromkeys((*getattr(self, analysis, declared.labels), *own)))
 
 

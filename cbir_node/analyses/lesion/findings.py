@@ -21,7 +21,7 @@ _OUTLINES = {
 
 def finding(lesion: Lesion, image: Volume, group: Group) -> Finding:
     is_node = any(mark.subject == Subject.LYMPH_NODE for mark in lesion.marks)
-    place = ", ".join(filter(None, (group.part, group.side)))
+    place = " ".join(filter(None, (group.side, "side of the" * bool(group.side), group.part)))
     name = "marked lesion" + " (lymph node)" * is_node
     attributes = {
         BODY_PART: group.part,
@@ -32,7 +32,7 @@ def finding(lesion: Lesion, image: Volume, group: Group) -> Finding:
     }
     return Finding(
         "lesion",
-        f"{place}: {name}" if place else name,
+        f"{name}, {place}" if place else name,
         lesion.footprint.center_mm,
         _measurements(lesion, image),
         {key: value for key, value in attributes.items() if value},
@@ -52,5 +52,7 @@ def _measurements(lesion: Lesion, image: Volume) -> dict[str, float]:
         figures["volume_ml"] = float(mask.values.sum()) * mask.grid.voxel_ml
     if lesion.series.modality == "CT":
         start = np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(int)
-        figures["mean_hu"] = float(image.values[tuple((np.argwhere(mask.values) + start).T)].mean())
+        voxels = np.argwhere(mask.values) + start
+        loaded = voxels[(voxels[:, 0] >= 0) & (voxels[:, 0] < len(image.values))]
+        figures["mean_hu"] = float(image.values[tuple(loaded.T)].mean())
     return figures

@@ -54,6 +54,11 @@ class Lesion:
         """That of a disk as large as its widest slice, so that a slice and a 3D outline compare."""
         return math.sqrt(widest_area_mm2(self.mask) / math.pi)
 
+    @cached_property
+    def reach_mm(self) -> float:
+        """No part of it, nor of the slices beside it, lies further from its center."""
+        return float(np.linalg.norm(self.mask.grid.spacing_mm * np.add(self.mask.grid.shape, 1)))
+
     @property
     def is_flat(self) -> bool:
         return len(self.mask.values) == 1
@@ -66,12 +71,12 @@ def widest_area_mm2(mask: Volume) -> float:
 def lesions_of(mark: Mark, series: Series, image: Volume) -> list[Lesion]:
     """Outline a mark on its images. A segment in several pieces is several lesions."""
     if mark.mask:
-        mask = on_grid(mark.mask, image.grid)
+        mask = on_grid(mark.mask, series.grid)
         if mark.is_from_page:
             return [Lesion(series, mask, Origin.PAGE, (mark,))]
         return [Lesion(series, piece, Origin.MASK, (mark,)) for piece in _pieces(mask)]
     if mark.outlines_mm:
-        mask, origin = _filled(mark.outlines_mm, image.grid), Origin.LINE
+        mask, origin = _filled(mark.outlines_mm, series.grid), Origin.LINE
     elif mark.calipers_mm:
         lines_mm = np.array([line for line in mark.calipers_mm if _in_one_slice(line, image.grid)][:2])
         if not len(lines_mm):
@@ -111,6 +116,8 @@ def _is_same(large: Lesion, small: Lesion) -> bool:
     ):
         return False
     apart_mm = math.dist(large.footprint.center_mm, small.footprint.center_mm)
+    if apart_mm > large.reach_mm + small.radius_mm:
+        return False
     if small.radius_mm < _LIKE_SIZE * large.radius_mm:
         # A small ellipse in a lesion reads off its values, or outlines its last slice.
         is_part = small.origin in (Origin.LINE, Origin.POINT) or apart_mm < small.radius_mm

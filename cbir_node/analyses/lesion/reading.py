@@ -21,6 +21,7 @@ from cbir_node.imaging.volume import Volume
 MOST_LESIONS = 50
 _MOST_MARKS = 1000
 _MOST_SHOWN = 6
+_MOST_VOXELS = 160_000_000
 _ELSEWHERE = "Its marks are not drawn on a CT or MR series that has arrived."
 
 
@@ -32,16 +33,22 @@ class _Found:
 
 
 class _Images:
-    """Loads a series when it is asked for, and holds only the last, since each may take a gigabyte."""
+    """Loads a series when it is asked for, and holds only the last. Of a large one it loads a slab."""
 
     def __init__(self) -> None:
-        self._held: dict[Series, Volume] = {}
+        self._held: dict[tuple[Series, int, int], Volume] = {}
 
-    def of(self, series: Series) -> Volume:
-        if series not in self._held:
+    def around(self, series: Series, center_mm: Sequence[float]) -> Volume:
+        slices, rows, columns = series.grid.shape
+        start, stop, most = 0, slices, max(_MOST_VOXELS // (rows * columns), 4)
+        if slices > most:  # slabs overlap, so that the lesion lies in the middle half of one
+            middle = round(series.grid.to_index(center_mm)[0] / (most // 2)) * (most // 2)
+            start = min(max(middle - most // 2, 0), slices - most)
+            stop = start + most
+        if (key := (series, start, stop)) not in self._held:
             self._held.clear()
-            self._held[series] = series.load()
-        return self._held[series]
+            self._held[key] = series.load_slices(slice(start, stop)) if slices > most else series.load()
+        return self._held[key]
 
 
 def read_marks(study: StudyImages) -> Result | Declined:
@@ -54,9 +61,9 @@ def read_marks(study: StudyImages) -> Result | Declined:
     lesions.sort(key=lambda one: (-one.radius_mm, one.footprint.center_mm))
     series = list(dict.fromkeys(one.series for one in outlined))
     described = {
-        one: _described(one, images.of(own))
+        one: _described(one, images.around(own, one.footprint.center_mm))
         for own in reversed(series)
-        for one in lesions[:MOST_LESIONS]
+        for one in sorted(lesions[:MOST_LESIONS], key=lambda one: one.footprint.center_mm[2])
         if one.series is own
     }
     found = [described[one] for one in lesions[:MOST_LESIONS]]
@@ -81,8 +88,6 @@ def case_of(lesion: Lesion, image: Volume) -> Case:
 
 def _outlined(marks: Sequence[Mark], images: _Images, reasons: dict[str, str]) -> list[Lesion]:
     """Outline every mark that can be, and note by its holder's UID why any other cannot."""
-    if len(marks) > _MOST_MARKS:
-        raise NotEligible(f"The study has {len(marks):,} marks; the limit is {_MOST_MARKS:,}.")
     by_series: dict[Series, list[Mark]] = defaultdict(list)
     for mark in marks:
         if mark.series:
@@ -91,16 +96,20 @@ def _outlined(marks: Sequence[Mark], images: _Images, reasons: dict[str, str]) -
             reasons[mark.series_uid] = _ELSEWHERE
     found = []
     for series, own in by_series.items():
-        for mark in own:
+        for mark in sorted(own, key=lambda mark: mark.center_mm[2]):
             try:
-                found += lesions_of(mark, series, images.of(series))
+                found += lesions_of(mark, series, images.around(series, mark.center_mm))
             except NotEligible as refusal:
                 reasons[mark.series_uid] = str(refusal)
+            if len(found) > _MOST_MARKS:
+                excess = f"The study has over {_MOST_MARKS:,} marks, which is the limit."
+                reasons.update(dict.fromkeys((one.series_uid for one in marks), excess))
+                return []
     return sorted(found, key=lambda one: marks.index(one.marks[0]))
 
 
 def _described(lesion: Lesion, image: Volume) -> _Found:
-    modality, group = lesion.series.modality, group_of(lesion.series, image, lesion.mask)
+    modality, group = lesion.series.modality, group_of(lesion, image)
     case = Case(
         group=group.name,
         findings=(finding(lesion, image, group),),
@@ -112,11 +121,9 @@ def _described(lesion: Lesion, image: Volume) -> _Found:
 
 def _searched(found: Sequence[_Found]) -> str:
     names = list(dict.fromkeys(one.group.name for one in found))
-    said = "Lesions that readers marked were compared; the images were not searched for others like them."
-    if len(names) == 1:
-        return f"{said} They were compared only with marked lesions on {names[0]}."
+    said = "The marked lesions are those that readers pointed out: the node did not search for more of them."
     return (
-        f"{said} Each was compared only within its own kind of images: {'; '.join(names)}." if names else said
+        f"{said} Each was compared only with marked lesions on {'; or on '.join(names)}." if names else said
     )
 
 

@@ -91,6 +91,8 @@ def figures(
             lines.append(line[[0, -1]])
         else:
             bent.append(line)
+    middles = [line.mean(axis=0) + (line - line.mean(axis=0)) / 2 for line in lines]
+    lines = [line for line in lines if not _leads_to_text(line, middles, text_places)]
     lines.sort(key=lambda line: (-_length(line), *line.ravel()))
     calipers: list[Points] = []
     while lines:

@@ -40,7 +40,7 @@ _READERS: dict[str, Callable[[Instance], Content]] = {
 }
 MARK_CLASSES = tuple(_READERS)
 
-_DAMAGE = (AttributeError, IndexError, OverflowError, RecursionError, RuntimeError, TypeError, ValueError)
+_DAMAGE = (AttributeError, LookupError, OverflowError, RecursionError, RuntimeError, TypeError, ValueError)
 _LONGEST_UNNAMED_MM = 150.0
 """A measurement that names no lesion and is longer than this is of an organ, or of the body."""
 _TOO_LONG = f"measurement over {_LONGEST_UNNAMED_MM:g} mm"

@@ -134,8 +134,9 @@ def _enter(
         one.is_only_text or (source == Source.CRAWLED and one.instance.modality in ("SR", "PR"))
         for one in arrivals
     )
-    if has_images and study.state == State.NOT_ELIGIBLE and study.refusal == because(Code.NO_IMAGES):
-        study.source = source  # only its report had come
+    had_no_images = study.state == State.NOT_ELIGIBLE and study.refusal == because(Code.NO_IMAGES)
+    if has_images and had_no_images and not archive_studies.is_forced(session, study.uid):
+        study.source = source  # only its report had come. A fetch is forced for marks, which want a report.
     is_changed = admit(node, session, study, name, arrivals, source) and has_images
     for one in arrivals:
         if one.report and not study.patient.conflicts_with(one.instance.patient):

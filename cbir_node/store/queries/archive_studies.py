@@ -40,6 +40,11 @@ def awaited_among(session: Session, patient_hashes: Collection[str]) -> set[str]
     return {patient_hash for patient_hash, step in session.execute(query) if step in OPEN}
 
 
+def is_forced(session: Session, uid: str) -> bool:
+    row = by_uid(session, uid)
+    return bool(row and row.is_forced)
+
+
 def of_patient(session: Session, patient_hash: str) -> Sequence[SightingRow]:
     return session.scalars(select(SightingRow).where(SightingRow.patient_hash == patient_hash)).all()
 

@@ -60,9 +60,9 @@ class CaseRow(Row):
         return next(iter(self.lesion_ids), None)
 
     @property
-    def body_part(self) -> str | None:
-        """Where its main finding lies, if its analysis says so."""
-        return next((finding["attributes"].get(BODY_PART) for finding in self.findings), None)
+    def body_part(self) -> str:
+        """Where its main finding lies. Empty unless its analysis says so."""
+        return next((finding["attributes"].get(BODY_PART, "") for finding in self.findings), "")
 
     def holds(self, finding_id: str | None) -> bool:
         """Tell whether what was said of this finding, or of the whole study for None, applies to the case."""
