@@ -26,8 +26,8 @@ from cbir_node.store.tables.jobs import Priority
 log = logging.getLogger(__name__)
 
 
-def _analyze(node: Node, lease: Lease) -> None:
-    analyze_study(node, lease)
+def _analyze(node: Node, lease: Lease, conclude: Callable[[Node, Lease], None] = analyze_study) -> None:
+    conclude(node, lease)
     fetch_for_marks(node, lease.subject)
 
 
@@ -80,7 +80,7 @@ def drop_early_results(node: Node) -> None:
 
 
 def _hold(node: Node, lease: Lease, held: HeldResult) -> None:
-    _attempt(node, lease, held.conclude_when_due)
+    _attempt(node, lease, partial(_analyze, conclude=held.conclude_when_due))
     _holding.discard(lease)
 
 
