@@ -30,6 +30,11 @@ def left_out(patient: str) -> tuple[Path, ...]:
     return (NETWORKS[fold_of(patient)],) if patient in PATIENTS else NETWORKS
 
 
+def left_out_thrice(patient: str) -> tuple[Path, ...]:
+    """Give those networks all three of the node's passes, each of which places its input differently."""
+    return (left_out(patient) * len(NETWORKS))[: len(NETWORKS)]
+
+
 @lru_cache(maxsize=1)
 def chest_ct(patient: str, kernel: int = 0) -> Volume:
     """Load a patient's CT. Lung_Dx-A0001 has a sharp kernel, 0, and a smooth one, 1."""

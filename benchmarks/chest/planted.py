@@ -16,7 +16,7 @@ from cbir_node.imaging import masks
 from cbir_node.imaging.diameters import axial_diameters_mm
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Volume
-from testkit.chest_scans import PATIENTS, chest_ct, left_out
+from testkit.chest_scans import PATIENTS, chest_ct, left_out_thrice
 from testkit.painted_disease import canvas_around, plant
 from testkit.tumor_shapes import held_out, lay_on, shapes
 
@@ -47,7 +47,7 @@ class Chest:
     @classmethod
     def of(cls, patient: str) -> "Chest":
         ct = chest_ct(patient).canonical()
-        anatomy = find_anatomy(ct, left_out(patient))
+        anatomy = find_anatomy(ct, left_out_thrice(patient))
         own = np.zeros(anatomy.parts.values.shape, dtype=bool)
         for opacity in find_opacities(ct, anatomy):
             own |= resample(opacity.mask, anatomy.parts.grid).values
@@ -57,7 +57,7 @@ class Chest:
         return resample(mask, self.anatomy.parts.grid).values
 
     def new_in(self, ct: Volume, least: float = LEAST_CONFIDENCE) -> list[Opacity]:
-        found = find_opacities(ct, find_anatomy(ct, left_out(self.patient)), least)
+        found = find_opacities(ct, find_anatomy(ct, left_out_thrice(self.patient)), least)
         return [each for each in found if self.own[self.coarse(each.mask)].mean() < 0.5]
 
 

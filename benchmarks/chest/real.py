@@ -8,7 +8,7 @@ from cbir_node.analyses.chest.anatomy import find_anatomy
 from cbir_node.analyses.chest.masses import LEAST_CONFIDENCE, Opacity, find_opacities
 from cbir_node.imaging.diameters import axial_diameters_mm
 from cbir_node.imaging.volume import Volume
-from testkit.chest_scans import PATIENTS, PET_CT, chest_ct, left_out, through_circle
+from testkit.chest_scans import PATIENTS, PET_CT, chest_ct, left_out_thrice, through_circle
 
 _LISTED_FROM = 0.5
 
@@ -28,7 +28,7 @@ def center_mm(opacity: Opacity) -> np.ndarray:
 
 def report(patient: str, variant: str, ct: Volume) -> list[Opacity]:
     start = time.process_time()
-    anatomy = find_anatomy(ct, left_out(patient))
+    anatomy = find_anatomy(ct, left_out_thrice(patient))
     opacities = find_opacities(ct, anatomy, _LISTED_FROM)
     print(f"{patient}, {variant}: {time.process_time() - start:.1f} s. {anatomy.coverage.sentence}")
     for each in opacities:

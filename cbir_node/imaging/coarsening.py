@@ -11,11 +11,13 @@ from cbir_node.imaging.volume import Grid, Volume
 
 def coarsened(volume: Volume, step_mm: float, *, outside: float) -> Volume:
     """Resample a volume to an axial grid of cubic voxels with the same center. Finer voxels are averaged."""
-    low_mm, high_mm = volume.grid.bounds_mm
-    half_mm = np.floor((high_mm - low_mm) / step_mm) * step_mm / 2
+    means = block_means(volume, averaging_factors(volume.grid, step_mm))
+    # Along an axis where the blocks already have the step, the grid lies on them: interpolation would blur.
+    has_step = np.isclose(np.abs(means.index_to_patient_mm[:3, :3]).max(axis=1), step_mm, rtol=1e-5)
+    low_mm, high_mm = np.where(has_step, means.grid.bounds_mm, volume.grid.bounds_mm)
+    half_mm = np.floor((high_mm - low_mm) / step_mm + 0.01 * has_step) * step_mm / 2
     center_mm = (low_mm + high_mm) / 2
-    grid = Grid.covering(center_mm - half_mm, center_mm + half_mm, step_mm)
-    return resample(block_means(volume, averaging_factors(volume.grid, step_mm)), grid, outside=outside)
+    return resample(means, Grid.covering(center_mm - half_mm, center_mm + half_mm, step_mm), outside=outside)
 
 
 def averaging_factors(grid: Grid, step_mm: float) -> NDArray[np.int64]:

@@ -102,6 +102,13 @@ def areas(mask: Mask) -> NDArray[np.intp]:
     return np.array([np.count_nonzero(plane) for plane in mask], dtype=np.intp)
 
 
+def center(mask: Mask) -> NDArray[np.float64]:
+    """Return the mean index of a mask that is not empty."""
+    plane = mask.sum(axis=0, dtype=np.uint16)
+    profiles = areas(mask), plane.sum(axis=1), plane.sum(axis=0)
+    return np.array([np.average(np.arange(len(counts)), weights=counts) for counts in profiles])
+
+
 def among(labels: NDArray[np.uint8], *wanted: int) -> Mask:
     """Tell which voxels have one of a few labels. Held against an enum's member, numpy would widen them."""
     return reduce(np.logical_or, (labels == int(label) for label in wanted))
@@ -150,10 +157,18 @@ def filled_in_slices(mask: Mask) -> Mask:
 
 def convex_hull(mask: Mask) -> Mask:
     """Find the smallest convex mask that holds this one. A flat or empty mask is returned as it is."""
-    z, y = np.nonzero(mask.any(axis=2))
-    first, last = mask.argmax(axis=2)[z, y], mask.shape[2] - 1 - mask[..., ::-1].argmax(axis=2)[z, y]
+    is_seen, corners = mask.any(axis=2), []
+    for way in (1, -1):
+        # Only the end of a row that sticks out from the line between its neighbors' ends can be a corner.
+        depths = np.pad(np.where(is_seen, mask[..., ::way].argmax(axis=2), np.inf), 1, constant_values=np.inf)
+        own = depths[1:-1, 1:-1]
+        z, y = np.nonzero(
+            (2 * own < depths[2:, 1:-1] + depths[:-2, 1:-1])
+            & (2 * own < depths[1:-1, 2:] + depths[1:-1, :-2])
+        )
+        corners.append([z, y, own[z, y] if way > 0 else mask.shape[2] - 1 - own[z, y]])
     try:
-        faces = ConvexHull(np.hstack([[z, y, first], [z, y, last]]).T).equations
+        faces = ConvexHull(np.hstack(corners).T).equations
     except (QhullError, ValueError):
         return mask
     return np.asarray(_inside_faces(faces, mask.shape))
@@ -207,20 +222,19 @@ def _spread(
             target[i] = min(target[i], min(before[i], after[i]) + cost)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, fastmath=True, nogil=True)
 def _inside_faces(faces: NDArray[np.float64], shape: tuple[Any, ...]) -> Mask:
+    """Cut each row down to what lies within every face. A face along the rows counts as slightly tilted."""
     inside = np.zeros(shape, dtype=np.bool_)
+    ends, rows = np.empty((2, shape[1])), np.arange(shape[1]) * 1.0
     for z in range(shape[0]):
+        ends[0], ends[1] = 0.0, shape[2] - 1.0  # the first is negated, so that both are minima
+        for face in range(len(faces)):
+            slope, end = max(abs(faces[face, 2]), 1e-12), ends[int(faces[face, 2] >= 0)]
+            room, per_row = (1e-6 - faces[face, 0] * z - faces[face, 3]) / slope, faces[face, 1] / slope
+            for y in range(len(rows)):
+                end[y] = min(end[y], room - per_row * rows[y])
         for y in range(shape[1]):
-            low, high = 0.0, shape[2] - 1.0
-            for face in range(len(faces)):
-                slope, room = faces[face, 2], 1e-6 - faces[face, 0] * z - faces[face, 1] * y - faces[face, 3]
-                if slope * high > room:
-                    high = room / slope if slope > 1e-9 else -1.0
-                elif slope * low > room:
-                    low = room / slope
-                if low > high:
-                    break
-            else:
-                inside[z, y, int(np.ceil(low)) : int(high) + 1] = True
+            if -ends[0, y] <= ends[1, y]:
+                inside[z, y, int(np.ceil(-ends[0, y])) : int(ends[1, y]) + 1] = True
     return inside

@@ -11,7 +11,7 @@ from cbir_node.imaging.volume import Volume
 
 FWHM_PER_SIGMA = 2.355
 
-_BLOCK, _LINES = 16, 1024
+_BLOCK = 16
 
 
 class Band:
@@ -19,39 +19,31 @@ class Band:
 
     def __init__(self, weights: NDArray[np.floating[Any]]) -> None:
         self.length = len(weights)
-        self._blocks = []
+        self.blocks: list[tuple[slice, slice, NDArray[np.float32]]] = []
+        """The rows of each block, its columns, and its weights."""
         for rows in np.array_split(np.arange(self.length), max(self.length // _BLOCK, 1)):
             if len(rows):
                 used = np.flatnonzero(weights[rows].any(axis=0))
                 made, read = slice(rows[0], rows[-1] + 1), slice(used[0], used[-1] + 1)
-                self._blocks.append((made, read, np.array(weights[made, read], dtype=np.float32)))
-
-    def times(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Apply the weights along the last axis but one."""
-        result = np.empty((*values.shape[:-2], self.length, values.shape[-1]), dtype=np.float32)
-        for made, read, weights in self._blocks:
-            np.matmul(weights, values[..., read, :], out=result[..., made, :])
-        return result
-
-    def after(self, lines: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Apply the weights along the last axis of a matrix, a few lines at a time to stay in the cache."""
-        result = np.empty((len(lines), self.length), dtype=np.float32)
-        for start in range(0, len(lines), _LINES):
-            some = slice(start, start + _LINES)
-            for made, read, weights in self._blocks:
-                np.matmul(lines[some, read], weights.T, out=result[some, made])
-        return result
+                self.blocks.append((made, read, np.array(weights[made, read], dtype=np.float32)))
 
 
 def along_axes(values: NDArray[Any], z: Band, y: Band, x: Band) -> NDArray[np.float32]:
-    """Apply one band of weights along each of the last three axes."""
-    *leading, slices, rows, columns = values.shape
-    lines = np.ascontiguousarray(values, dtype=np.float32).reshape(
-        math.prod(leading) * slices * rows, columns
-    )
-    planes = y.times(x.after(lines).reshape(*leading, slices, rows, x.length))
-    slabs = z.times(planes.reshape(*leading, slices, y.length * x.length))
-    return slabs.reshape(*leading, z.length, y.length, x.length)
+    """Apply one band of weights along each of the last three axes, a slab at a time to stay in the cache."""
+    *leading, _, rows, columns = values.shape
+    result = np.empty((*leading, z.length, y.length, x.length), dtype=np.float32)
+    for slices, source, z_weights in z.blocks:
+        slab = np.ascontiguousarray(values[..., source, :, :], dtype=np.float32)
+        planes = z_weights @ slab.reshape(*slab.shape[:-2], rows * columns)
+        count = math.prod(planes.shape[:-1])
+        lines = np.empty((count, y.length, columns), dtype=np.float32)
+        for made, read, weights in y.blocks:
+            np.matmul(weights, planes.reshape(count, rows, columns)[:, read], out=lines[:, made])
+        done = np.empty((count * y.length, x.length), dtype=np.float32)
+        for made, read, weights in x.blocks:
+            np.matmul(lines.reshape(len(done), columns)[:, read], weights.T, out=done[:, made])
+        result[..., slices, :, :] = done.reshape(*planes.shape[:-1], y.length, x.length)
+    return result
 
 
 def gaussian(values: NDArray[Any], sigma: ArrayLike, step: ArrayLike = 1) -> NDArray[np.float32]:

@@ -88,9 +88,14 @@ def test_a_real_mass_is_the_same_in_both_kernels_and_in_a_small_field_of_view(sc
     ("patient", "point_mm"), [("113_HM10395", (62, 144, -948)), (PET_CT, (-48, -20, -120))]
 )
 def test_a_real_hilar_mass_is_found_once(scan, patient, point_mm):
-    _, (mass,) = read(scan(patient), patient)
+    anatomy, (mass,) = read(scan(patient), patient)
     assert holds(mass.mask, point_mm)
-    assert not mass.doubtful
+    assert not mass.doubtful and not anatomy.fills_lobe(mass.mask)
+
+
+def test_a_real_collapse_fills_its_lobe_and_the_lung_on_an_effusion_is_no_mass(scan):
+    anatomy, (collapse,) = read(scan("LIDC-IDRI-0314"), "LIDC-IDRI-0314")
+    assert anatomy.lobe_of(collapse.mask) == "right upper" and anatomy.fills_lobe(collapse.mask)
 
 
 def test_real_stool_is_abdomen_and_a_real_spur_is_bone(scan):
@@ -100,6 +105,8 @@ def test_real_stool_is_abdomen_and_a_real_spur_is_bone(scan):
         assert not any(holds(opacity.mask, stool_mm) for opacity in opacities)
     anatomy, _ = read(scan("LIDC-IDRI-0002"), "LIDC-IDRI-0002")
     assert anatomy.part_at((-13, 27, -193)) == Part.BONE
+    # This chest's ground glass lies just beneath the fissure, which its thin slices show.
+    assert anatomy.lobe_at((60, 72, -103)) == "left lower"
 
 
 def test_an_effusion_is_no_mass_and_pneumonia_is_one_finding(scan):

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.spatial import ConvexHull
 
 from cbir_node.imaging import masks
 from cbir_node.imaging.runs import Pieces
@@ -56,6 +57,14 @@ def test_the_hull_of_an_octahedrons_corners_is_the_octahedron():
     solid = np.abs(np.indices((11, 11, 11)) - 5).sum(axis=0) <= 4
     corners = solid & (np.abs(np.indices((11, 11, 11)) - 5).max(axis=0) == 4)
     np.testing.assert_array_equal(masks.convex_hull(corners), solid)
+
+
+@given(seeds)
+def test_the_hull_holds_the_voxels_that_lie_in_qhulls_own(seed):
+    mask = _speckles(seed, (7, 8, 9), 0.05) | (np.abs(np.indices((7, 8, 9)) - 3).max(axis=0) <= 1)
+    faces = ConvexHull(np.argwhere(mask)).equations
+    inside = (np.moveaxis(np.indices(mask.shape), 0, -1) @ faces[:, :3].T + faces[:, 3] < 1e-6).all(axis=-1)
+    np.testing.assert_array_equal(masks.convex_hull(mask), inside)
 
 
 def test_closing_fills_a_narrow_dent_and_leaves_a_wide_one():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from cbir_node.imaging.coarsening import block_means, coarsened
 from cbir_node.imaging.cores import using_cores
 from cbir_node.imaging.itk import resample_by_itk
 from cbir_node.imaging.resampling import resample
@@ -34,3 +35,12 @@ def test_more_cores_give_the_same_bits():
     with using_cores(3):
         spread = resample(volume, grid).values
     assert np.array_equal(spread, resample(volume, grid).values)
+
+
+@pytest.mark.parametrize("slices", [28, 29, 30])
+def test_blocks_that_have_the_coarse_step_are_not_blurred_again(slices):
+    values = np.random.default_rng(0).random((slices, 6, 6), np.float32)
+    fine = Volume(values, Grid.axial(values.shape, 1, (0, 0, 0)).index_to_patient_mm)
+    np.testing.assert_allclose(
+        coarsened(fine, 3, outside=0).values, block_means(fine, (3, 3, 3)).values, atol=1e-6
+    )

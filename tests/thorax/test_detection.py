@@ -144,6 +144,17 @@ def test_nodes_without_a_tumor_stay_nodes():
     }
 
 
+@pytest.mark.parametrize(
+    ("half_axes_mm", "nodes"), [((6, 6, 6), 2), ((7, 9, 18), 0)], ids=["nodes", "thyroid"]
+)
+def test_a_pair_of_high_nodes_is_told_from_the_thyroid_by_its_length(half_axes_mm, nodes):
+    patient = Patient()
+    neck = at_height(patient.chest.landmarks.trachea, 90.0)
+    for side in (-1, 1):
+        patient.plant(ellipsoid(patient.grid, neck + np.array([side * 18, 0, 0]), half_axes_mm), 12, 40.0)
+    assert [finding.kind for finding in patient.findings()] == ["node"] * nodes
+
+
 def test_what_is_hot_but_no_lesion_is_passed_over():
     patient = Patient()
     marks = patient.chest.landmarks

@@ -115,9 +115,13 @@ def test_sprawling_disease_is_matched_by_its_place_and_a_round_tumor_by_its_patt
     elsewhere = round_tumor | {EXTENT: _ball((-90, 60, -90), 50)}
     other_nodes = round_tumor | {PATTERN: round_tumor[PATTERN] * (np.arange(PATTERN_FEATURES) < 9)}
     other_nodes[PATTERN][0, 9] = 1
-    sprawling = round_tumor | {similarity.SPRAWL: np.ones((1, 1), np.float32)}
-    model, gallery = Thorax().shipped_model(), _gallery([elsewhere, other_nodes])
-    assert [similarity.scores(model, query, gallery).argmax() for query in (round_tumor, sprawling)] == [0, 1]
+    model, sprawl = Thorax().shipped_model(), {similarity.SPRAWL: np.ones((1, 1), np.float32)}
+    by_pattern, by_place, mixed = (
+        similarity.scores(model, round_tumor | own, _gallery([elsewhere | theirs, other_nodes | theirs]))
+        for own, theirs in (({}, {}), (sprawl, sprawl), ({}, sprawl))
+    )
+    assert (by_pattern.argmax(), by_place.argmax()) == (0, 1)
+    np.testing.assert_allclose(mixed, np.minimum(by_pattern, by_place), atol=1e-6)
 
 
 @pytest.mark.parametrize("weights", ["shipped", "learned"])

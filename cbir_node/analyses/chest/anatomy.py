@@ -110,9 +110,18 @@ class ChestAnatomy:
 
     def lobe_of(self, mask: Volume) -> str:
         """Name the lobe that holds most of a mask on any grid, or the nearest one."""
-        points_mm = _points_mm(mask)
-        counts = np.bincount(_labels_at(self.lobes, points_mm), minlength=2)[1:]
-        return LOBES[int(counts.argmax()) + 1] if counts.any() else self.lobe_at(points_mm.mean(axis=0))
+        label, volume_ml = self._main_lobe(mask)
+        return LOBES[label] if volume_ml else self.lobe_at(_points_mm(mask).mean(axis=0))
+
+    def fills_lobe(self, mask: Volume) -> bool:
+        """Tell whether a mask takes up most of a lobe. A CT cannot tell such a mass from a collapse."""
+        label, volume_ml = self._main_lobe(mask)
+        return bool(volume_ml > np.count_nonzero(self.lobes.values == label) * self.lobes.grid.voxel_ml / 2)
+
+    def _main_lobe(self, mask: Volume) -> tuple[int, float]:
+        """Return the lobe that holds most of a mask, and the milliliters that it holds."""
+        counts = np.bincount(_labels_at(self.lobes, _points_mm(mask)), minlength=2)[1:]
+        return int(counts.argmax()) + 1, float(counts.max() * mask.grid.voxel_ml)
 
 
 def find_anatomy(ct: Volume, networks: Sequence[Path] = NETWORKS) -> ChestAnatomy | None:
@@ -120,7 +129,7 @@ def find_anatomy(ct: Volume, networks: Sequence[Path] = NETWORKS) -> ChestAnatom
     lungs = find_lungs(ct)
     if lungs is None:
         return None
-    shares = tissue_shares(lungs.ct, networks)
+    shares = tissue_shares(lungs, networks)
     aerated, place = _lung_tissue(lungs, shares)
     if not aerated.any():
         return None

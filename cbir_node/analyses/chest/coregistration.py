@@ -113,14 +113,15 @@ def _register(body: _Body, seen: Volume) -> Transform:
     expected = body.background
     best = _best_slide(body, seen)
     near_body = ndimage.binary_dilation(expected.values > 0.1, iterations=3)
-    for step_mm in (4.0, 1.0):  # the second pass judges the overlap that the first one found
-        judged = expected.with_values(
-            near_body & ndimage.binary_erosion(_overlap(expected, seen.moved(best)))
-        )
-        if judged.values.any():
+    # The first pass takes every second voxel. The second judges the overlap that the first one found.
+    for step_mm, stride in ((4.0, 2), (1.0, 1)):
+        overlap = masks.eroded(np.pad(_overlap(expected, seen.moved(best)), 1), 1, 1)[1:-1, 1:-1, 1:-1]
+        if (judged := near_body & overlap).any():
+            z, y, x = (slice(span.start, span.stop, stride) for span in masks.bounding_box(judged))
+            fixed, mask = (expected.with_values(one).cropped((z, y, x)) for one in (expected.values, judged))
             start = _inverse(best)
             found = align(
-                expected, judged, seen, start, freedom="rigid", metric="correlation", first_step_mm=step_mm
+                fixed, mask, seen, start, freedom="rigid", metric="correlation", first_step_mm=step_mm
             )
             best = _inverse(found)
     return best

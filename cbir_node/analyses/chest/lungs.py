@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from cbir_node.imaging import masks
 from cbir_node.imaging.coarsening import coarsened
-from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.masks import Mask
 from cbir_node.imaging.resampling import AIR_HU
 from cbir_node.imaging.runs import Pieces
@@ -85,7 +84,7 @@ def find_lungs(ct: Volume) -> Lungs | None:
     carina = _carina(airways, aerated)
     return Lungs(
         ct=coarse,
-        sides=coarse.with_values(split_sides(aerated, _midline(body))),
+        sides=coarse.with_values(split_sides(aerated, masks.center(body)[2])),
         body=coarse.with_values(body),
         airways=coarse.with_values(airways),
         carina_mm=None if carina is None else coarse.grid.to_patient(carina),
@@ -135,7 +134,7 @@ def _airways(hu: NDArray[np.float32], body: Mask, aerated: Mask) -> Mask:
     small &= airs.painted(airs.sizes * STEP_MM**2 < 2 * _WIDEST_AIRWAY_MM2) | (hu < -900)
     chains = Pieces(small)
     heights, rows, _ = masks.bounding_box(aerated)
-    middle = round(_midline(body))
+    middle = round(masks.center(body)[2])
     reach = round(40 / STEP_MM)
     upper = np.zeros_like(body)
     upper[
@@ -174,15 +173,10 @@ def _carina(airways: Mask, aerated: Mask) -> NDArray[np.float64] | None:
     return None
 
 
-def _midline(body: Mask) -> float:
-    return float(np.average(np.arange(body.shape[2]), weights=body.sum(axis=0, dtype=np.uint16).sum(axis=0)))
-
-
 def split_sides(aerated: Mask, midline: float) -> NDArray[np.uint8]:
     """Label lungs as `RIGHT` and `LEFT` of a column. Lungs that touch part where the contact is thinnest."""
     sides, box = np.zeros(aerated.shape, dtype=np.uint8), masks.bounding_box(aerated, 1)
-    columns, aerated = np.arange(aerated.shape[2])[box[2]], aerated[box]
-    aerated = np.ascontiguousarray(aerated)
+    columns, aerated = np.arange(aerated.shape[2])[box[2]], aerated[box].copy()
     left, far_right, far_left = (
         aerated & (sign * (columns - midline) * STEP_MM > mm) for sign, mm in ((1, 0), (-1, 35), (1, 35))
     )
@@ -196,17 +190,23 @@ def split_sides(aerated: Mask, midline: float) -> NDArray[np.uint8]:
             right_core, left_core = (
                 cores.painted(large & own) for own in (left_share < 0.5, left_share > 0.5)
             )
-            nearer_right, nearer_left = _nearer(right_core, left_core, margin_mm + 2 * STEP_MM)
-            left = aerated & (nearer_left | left & ~nearer_right)
+            left = aerated & _is_nearer_left(
+                right_core, left_core, margin_mm + 2 * STEP_MM, columns > midline
+            )
             break
     masks.paint(sides[box], masks.filled_in_slices(aerated & ~left), RIGHT)
     masks.paint(sides[box], masks.filled_in_slices(left), LEFT)
     return sides
 
 
-def _nearer(first: Mask, second: Mask, limit_mm: float) -> tuple[Mask, Mask]:
-    """Tell which voxels are nearer to the first mask, and which to the second. Far from both, neither."""
-    to_first, to_second = in_parallel(
-        lambda mask: masks.distance_mm(mask, STEP_MM, limit_mm), (first, second)
-    )
-    return to_first < to_second, to_second < to_first
+def _is_nearer_left(right: Mask, left: Mask, limit_mm: float, past_midline: Mask) -> Mask:
+    """Tell which voxels lie nearer to the left core. Far from both cores, their column decides."""
+    # The answer can differ from the column's only near the midline, and near a core that has crossed it.
+    first = np.flatnonzero(left.any(axis=(0, 1)) | past_midline).min(initial=len(past_midline))
+    last = np.flatnonzero(right.any(axis=(0, 1)) | ~past_midline).max(initial=0)
+    reach = 2 * round(limit_mm / STEP_MM)
+    near = np.s_[..., max(first - reach, 0) : last + reach + 1]
+    to_right, to_left = (masks.distance_mm(core[near], STEP_MM, limit_mm) for core in (right, left))
+    result = np.broadcast_to(past_midline, left.shape).copy()
+    result[near] = (to_left < to_right) | (to_left == to_right) & past_midline[near]
+    return result

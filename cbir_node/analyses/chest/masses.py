@@ -25,7 +25,7 @@ _FRINGE = 0.2
 _CORE_ML = 3.0
 _CARINA_TO_APEX_MM = 40.0
 """The heart's apex lies at least this far before the carina, and this far below it."""
-_LONGEST = 2.8
+_LONGEST, _LONGEST_ON_FLUID = 2.8, 2.0
 """A mass is at most this many times as long as a ball of its volume is wide."""
 _SMALLEST_ML = 5.0
 _SMALLEST_SUBSOLID_ML = 20.0
@@ -55,7 +55,7 @@ def find_opacities(ct: Volume, anatomy: ChestAnatomy, least: float = LEAST_CONFI
     cloud = _cloud(anatomy)
     likelihood = anatomy.mass.values + (0 if cloud.any() else anatomy.patchy.values)
     found = []
-    for box, region in _regions(likelihood):
+    for box, region in _regions(anatomy, likelihood):
         confidence = _confidence(likelihood[box][region])
         if confidence < least or not _lies_in_lung(anatomy, box, region):
             continue
@@ -78,7 +78,7 @@ def mass_at(ct: Volume, anatomy: ChestAnatomy, point_mm: ArrayLike) -> Volume | 
     """Outline the mass under a reader's point, however unsure the networks are. None if they see none."""
     likelihood = anatomy.mass.with_values(anatomy.mass.values + anatomy.patchy.values)
     index = np.rint(likelihood.grid.to_index(point_mm))
-    for box, region in _regions(likelihood.values):
+    for box, region in _regions(anatomy, likelihood.values):
         near = all(span.start <= at < span.stop for span, at in zip(box, index, strict=True))
         if near and (mask := _outline(ct, anatomy, likelihood, box, region)):
             around = mask.grid.box(point_mm, point_mm)
@@ -87,20 +87,26 @@ def mass_at(ct: Volume, anatomy: ChestAnatomy, point_mm: ArrayLike) -> Volume | 
     return None
 
 
-def _regions(likelihood: NDArray[np.float32]) -> list[tuple[Box, Mask]]:
+def _regions(anatomy: ChestAnatomy, likelihood: NDArray[np.float32]) -> list[tuple[Box, Mask]]:
     """Split what may be mass into regions of some size, each within a box that leaves it a margin."""
     pieces, regions = Pieces(likelihood > _FRINGE), []
     for label in np.flatnonzero(pieces.sizes * _VOXEL_ML >= _SMALLEST_ML):
         region = pieces.only(label)
         box = masks.bounding_box(region, 3)
-        regions += [(box, part) for part in _around_cores(region[box].copy(), likelihood[box])]
+        airless = masks.among(anatomy.parts.values[box], Part.DENSE_LUNG)
+        regions += [(box, part) for part in _around_cores(region[box].copy(), likelihood[box], airless)]
     return regions
 
 
-def _around_cores(region: Mask, likelihood: NDArray[np.float32]) -> list[Mask]:
-    """Part masses that only a fringe joins, such as one in each lung. Cores that nearly touch are one."""
+def _around_cores(region: Mask, likelihood: NDArray[np.float32], airless: Mask) -> list[Mask]:
+    """Part masses that only a fringe joins, such as one in each lung.
+
+    Cores are one if they nearly touch, or if airless lung that may well be mass joins them.
+    """
     likely = region & (likelihood > 0.6)
-    labels, sizes = masks.pieces(masks.dilated(likely, STEP_MM, STEP_MM))
+    labels, sizes = masks.pieces(
+        masks.dilated(likely, STEP_MM, STEP_MM) | region & airless & (likelihood > 0.35)
+    )
     is_core = np.bincount(labels[likely], minlength=len(sizes)) * _VOXEL_ML >= _CORE_ML
     # Parting a doubtful region would only multiply the doubt.
     if is_core.sum() < 2 or _confidence(likelihood[region]) < _SURE:
@@ -134,19 +140,20 @@ def _is_part_of(cloud: Mask, anatomy: ChestAnatomy, box: Box, region: Mask) -> b
     return bool(np.sum(cloud[box] & around) > 0.35 * around.sum() and 4 * solid.sum() < cloud.sum())
 
 
-def _is_band(mask: Volume) -> bool:
-    """Tell whether a mask is long and thin, as a layer of fluid or a band of collapse is."""
-    ball_mm = float(np.cbrt(6000 / np.pi * mask.values.sum() * mask.grid.voxel_ml))
-    return bool(axial_diameters_mm(mask)[0] > _LONGEST * ball_mm)
-
-
 def _is_lookalike(mask: Volume, anatomy: ChestAnatomy) -> bool:
-    """Tell whether an uncertain mass is more likely a band, an organ beneath the lung, or the heart."""
+    """Tell whether an uncertain mass is more likely a band, an organ beneath the lung, or the heart.
+
+    A band is a layer of fluid, a strip of collapse, or the lung that an effusion has pressed flat.
+    """
     inside = resample(mask, anatomy.parts.grid).values
     border = anatomy.parts.values[masks.dilated(inside, STEP_MM, 2 * STEP_MM) & ~inside]
-    if _is_band(mask) or np.mean(border == Part.LUNG) < 0.02:
+    ball_mm = float(np.cbrt(6000 / np.pi * mask.values.sum() * mask.grid.voxel_ml))
+    longest = _LONGEST_ON_FLUID if np.mean(border == Part.DENSE_LUNG) > 0.4 else _LONGEST
+    if axial_diameters_mm(mask)[0] > longest * ball_mm:
         return True
-    center_mm = anatomy.parts.grid.to_patient(np.argwhere(inside).mean(axis=0))
+    if np.mean(border == Part.LUNG) < max(0.02, float(np.mean(border == Part.ABDOMEN))):
+        return True
+    center_mm = anatomy.parts.grid.to_patient(masks.center(inside))
     carina_mm = anatomy.lungs.carina_mm
     is_low_in_front = carina_mm is not None and np.all((carina_mm - center_mm)[1:] > _CARINA_TO_APEX_MM)
     return bool(is_low_in_front and np.mean(border == Part.MEDIASTINUM) > 0.2)

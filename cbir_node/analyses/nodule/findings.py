@@ -35,7 +35,8 @@ def finding(ct: Volume, thickness_mm: float | None, anatomy: ChestAnatomy, lesio
         "type": attachment(ct, lungs.with_values(lungs.values > 0), mask),
         "source": MARKED if lesion.marked else DETECTED,
     }
-    name = f"{lobe} lobe, {'ground-glass' if texture == NON_SOLID else texture} {noun}"
+    or_collapse = "collapse or " if noun == "mass" and anatomy.fills_lobe(mask) else ""
+    name = f"{lobe} lobe, {or_collapse}{'ground-glass' if texture == NON_SOLID else texture} {noun}"
     x, y, z = center_mm.tolist()
     stated = {key: value for key, value in attributes.items() if value}
     return Finding(NODULE, name, (x, y, z), measured.figures, stated, lesion.doubtful)

@@ -120,19 +120,21 @@ def _cavity(lungs: Mask, midline: float) -> Mask:
 
 def _draw_zones(anatomy: Anatomy, parts: NDArray[np.uint8]) -> None:
     x, y, z = anatomy.ct.grid.axes_mm()
-    zones = anatomy.zones
     across, behind = x - anatomy.airway_mm[:, :1, None], y - anatomy.airway_mm[:, 1:, None]
     height = z - anatomy.carina_mm[2]
     beyond_lung = np.logical_or.accumulate(anatomy.sides == LEFT, axis=2)
     beyond_lung |= np.logical_or.accumulate((anatomy.sides == RIGHT)[..., ::-1], axis=2)[..., ::-1]
     in_neck = (np.abs(across) < 75) & (np.abs(behind) < 36) & ~beyond_lung
-    zones[in_neck & (z > anatomy.apex_mm - 36) & (z < anatomy.apex_mm + _INLET_MM)] = Zone.INLET
     medial = masks.among(parts, Part.MEDIASTINUM, Part.AIRWAY) & (z < anatomy.apex_mm - 9)
-    zones[medial] = Zone.MEDIASTINUM
-    zones[medial & (height < -36) & (behind < -6) | medial & (height < -20) & (behind < -28)] = Zone.HEART
-    zones[masks.among(parts, Part.ABDOMEN)] = Zone.ABDOMEN
-    zones[masks.among(parts, Part.DENSE_LUNG)] = Zone.DENT
-    zones[masks.among(parts, Part.LUNG)] = Zone.LUNG
+    for zone, where in (
+        (Zone.INLET, in_neck & (z > anatomy.apex_mm - 36) & (z < anatomy.apex_mm + _INLET_MM)),
+        (Zone.MEDIASTINUM, medial),
+        (Zone.HEART, medial & ((height < -36) & (behind < -6) | (height < -20) & (behind < -28))),
+        (Zone.ABDOMEN, masks.among(parts, Part.ABDOMEN)),
+        (Zone.DENT, masks.among(parts, Part.DENSE_LUNG)),
+        (Zone.LUNG, masks.among(parts, Part.LUNG)),
+    ):
+        masks.paint(anatomy.zones, where, zone)
 
 
 def _usual_carina(lungs: Lungs) -> Point:

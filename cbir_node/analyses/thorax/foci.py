@@ -1,5 +1,6 @@
 """The ROIs, parted at their valleys into foci, each with what the CT shows in and around it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ _LEAST_IN_LUNG = 0.8
 """In multiples of the blood pool, like all uptake here. Aerated lung has about a third."""
 _LEAST_SUV = 1.4
 """After smoothing. A small lesion then has an SUVmax of about 2."""
+_ABOVE_EXPECTED, _ABOVE_NOISE = 1.2, 3.0
 _VALLEY_SHARE, _SHALLOW_SHARE = 0.5, 0.2
 _VALLEY_IN_NOISE = 2.0
 _MOST_IN_FOOTHILLS = 4.5
@@ -72,14 +74,16 @@ class Focus:
         return float(STEP_MM * (6 * len(self.core) / np.pi) ** (1 / 3))
 
 
-def is_plainly_faint(scene: Scene, uptake: float, saddle: float) -> bool:
-    """Tell whether a peak is too low, or its valley too shallow, for a lesion anywhere in the thorax."""
+def is_faint(scene: Scene, uptake: float, saddle: float, expected: float) -> bool:
+    """Tell whether a peak is too low, or its valley too shallow, for a lesion where blood would read so."""
+    spread = _ABOVE_NOISE * scene.noise * math.sqrt(expected)
     least = max(_LEAST_IN_LUNG, scene.lung_ceiling, _LEAST_SUV / scene.blood_suv)
-    return uptake < least or (uptake - saddle < 0.2 * uptake and uptake < 4)
+    is_shallow = uptake - saddle < max(0.2 * uptake, spread) and uptake < 4
+    return is_shallow or uptake < max(_ABOVE_EXPECTED * expected + spread, least)
 
 
 def find_foci(scene: Scene, rois: Mask) -> list[Focus]:
-    """Split the ROIs into foci at their valleys, the hottest first. The plainly faint are left out."""
+    """Split the ROIs into foci at their valleys, the hottest first. The faint are left out."""
     everything = (slice(0, None), slice(0, None), slice(0, None))
     return _foci(scene, rois, everything, _hills(scene, scene.uptake, _VALLEY_SHARE))
 
@@ -126,12 +130,15 @@ def _foci(scene: Scene, rois: Mask, within: Box, hills: Hills) -> list[Focus]:
     foci = []
     for index in np.flatnonzero(rois[within][tuple(hills.peaks.T)]):
         box, saddle = boxes[index], float(hills.saddles[index])
-        if is_plainly_faint(scene, float(scene.uptake[within][tuple(hills.peaks[index])]), saddle):
+        uptake, expected = (
+            float(one[within][tuple(hills.peaks[index])]) for one in (scene.uptake, scene.expected)
+        )
+        if is_faint(scene, uptake, saddle, expected):
             continue
         values, owned = scene.uptake[within][box], hills.labels[box] == index + 1
         start, peak = _start(within) + _start(box), hills.peaks[index] - _start(box)
         background = min(saddle, 1.0)
-        level = max(background + _CORE_SHARE * (float(values[tuple(peak)]) - background), min(saddle, 1.5))
+        level = max(background + _CORE_SHARE * (uptake - background), min(saddle, 1.5))
         # The lobes of a hot tumor may be joined only below that level.
         joined_up = masks.piece_at(owned & (values >= min(level, max(0.6 * level, 4.0))), peak)
         hot = masks.filled_in_slices(joined_up & (values >= level))

@@ -4,8 +4,9 @@ import numpy as np
 
 from cbir_node.analyses.chest.lungs import STEP_MM
 from cbir_node.analyses.thorax.anatomy import Zone
-from cbir_node.analyses.thorax.foci import Focus, as_mask, is_plainly_faint
+from cbir_node.analyses.thorax.foci import Focus, Voxels, as_mask, is_faint
 from cbir_node.analyses.thorax.scene import Scene
+from cbir_node.imaging import masks
 
 NOISE, BROWN_FAT, HEART, THYROID = "noise", "brown fat", "heart", "thyroid or muscle"
 NOT_ON_CT, BONE = "no counterpart on the CT", "bone"
@@ -14,10 +15,12 @@ _LEAST_BEYOND_LUNG = 1.35
 """In multiples of the blood pool, like all uptake here."""
 _MILD = 2.2
 """The liver and resting marrow stay below this."""
-_ABOVE_EXPECTED, _ABOVE_NOISE = 1.2, 3.0
 _BONE_HU, _FAT_HU, _AERATED_HU = 120.0, -35.0, -600.0
 _MOST_IN_COLUMNS, _MOST_SUV_IN_COLUMNS = 3.2, 4.5
 """Marrow and an inflamed esophagus stay below this multiple of the blood pool, or below this SUV."""
+_SHORTEST_THYROID_MM = 21.0
+_LOWEST_LARYNX_MM = 15.0
+"""Above the apices."""
 
 
 def is_pulmonary(scene: Scene, focus: Focus) -> bool:
@@ -57,7 +60,7 @@ def _is_mediastinal_mass(scene: Scene, focus: Focus) -> bool:
 
 def normal_cause(scene: Scene, focus: Focus) -> str | None:
     """Name the normal cause of a focus's uptake, or return None for a lesion."""
-    if _is_faint(scene, focus):
+    if _is_noise(scene, focus):
         return NOISE
     if np.percentile(scene.hu[tuple(focus.core.T)], 95) < _AERATED_HU:
         return NOT_ON_CT
@@ -75,7 +78,7 @@ def normal_cause(scene: Scene, focus: Focus) -> str | None:
     return None
 
 
-def _is_faint(scene: Scene, focus: Focus) -> bool:
+def _is_noise(scene: Scene, focus: Focus) -> bool:
     """Tell whether a focus is too faint to be a lesion.
 
     A small nodule reads low, but so would the blood that it might be taken for.
@@ -84,12 +87,7 @@ def _is_faint(scene: Scene, focus: Focus) -> bool:
     peaks = np.clip(focus.peaks[0] + breath, 0, np.array(scene.hu.shape) - 1)
     expected = float(scene.expected[tuple(peaks.T)].max())
     least = 0 if focus.around[Zone.LUNG] > 0.62 else _LEAST_BEYOND_LUNG
-    spread = _ABOVE_NOISE * scene.noise * np.sqrt(expected)
-    return bool(
-        is_plainly_faint(scene, focus.uptake, focus.saddle)
-        or focus.uptake < max(_ABOVE_EXPECTED * expected + spread, least)
-        or (focus.uptake - focus.saddle < spread and focus.uptake < 4)
-    )
+    return focus.uptake < least or is_faint(scene, focus.uptake, focus.saddle, expected)
 
 
 def _is_brown_fat(scene: Scene, focus: Focus) -> bool:
@@ -121,7 +119,7 @@ def _organ(scene: Scene, focus: Focus) -> str | None:
     in_cavity = abs(across) > 35 and focus.uptake > 3 and np.mean(anatomy.cavity[tuple(focus.core.T)]) > 0.7
     if inside[Zone.WALL] > 0.5 and not in_cavity:
         return "chest wall"
-    if focus.center_mm[2] > anatomy.apex_mm - 15 and _is_symmetric(scene, focus):
+    if focus.center_mm[2] > anatomy.apex_mm - 15 and _is_thyroid_or_muscle(scene, focus):
         return THYROID
     return None
 
@@ -138,12 +136,27 @@ def _may_be_bone(scene: Scene, focus: Focus) -> bool:
     return bool(behind > 12 or not (in_mediastinum or in_neck))
 
 
-def _is_symmetric(scene: Scene, focus: Focus) -> bool:
-    """Tell whether a focus lies near the trachea, and is nearly as hot on its other side."""
+def _is_thyroid_or_muscle(scene: Scene, focus: Focus) -> bool:
+    """Tell whether a focus lies near the trachea and is nearly as hot on its other side, unlike nodes.
+
+    A pair of nodes is hot and short on both sides. So are the muscles of the larynx, but those lie higher.
+    """
     across = scene.anatomy.from_airway(focus.center_mm)[0]
     mirror = focus.peaks[0] - (0, 0, round(2 * across / STEP_MM))
-    box, _ = as_mask(scene, np.clip(mirror, 0, np.array(scene.hu.shape) - 1)[None], 6)
-    return bool(abs(across) < 27 and scene.uptake[box].max() > 0.65 * focus.uptake)
+    mirror = np.clip(mirror, 0, np.array(scene.hu.shape) - 1)
+    if abs(across) >= 27 or scene.uptake[as_mask(scene, mirror[None], 6)[0]].max() <= 0.65 * focus.uptake:
+        return False
+    may_be_nodes = focus.uptake > _MILD and focus.center_mm[2] < scene.anatomy.apex_mm + _LOWEST_LARYNX_MM
+    length_mm = max(_length_mm(scene, voxel) for voxel in (focus.peaks[0], mirror))
+    return not may_be_nodes or length_mm >= _SHORTEST_THYROID_MM
+
+
+def _length_mm(scene: Scene, voxel: Voxels) -> float:
+    """Measure how far the uptake at a voxel goes on up and down, at half its height above the blood's."""
+    _, rows, columns = as_mask(scene, voxel[None], 6)[0]
+    profile = scene.uptake[:, rows, columns].max(axis=(1, 2))
+    is_hot = profile >= (profile[voxel[0]] + 1) / 2
+    return np.count_nonzero(masks.piece_at(is_hot[:, None, None], voxel * (1, 0, 0))) * STEP_MM
 
 
 def is_streak(scene: Scene, focus: Focus) -> bool:

@@ -40,8 +40,8 @@ WEIGHTS = _UNMAPPED_AT + 2
 """For the pattern, a pair of tumors, a pair of nodes, an unmapped tumor and unmapped nodes."""
 
 _MOST_TUMORS, _MOST_NODES = 4, 8
-_OVERLAP_SHARES, _OVERLAP_SHARES_AT_SITE = (0.12, 0.93), (0.1, 0.3)
-"""For two round tumors, and where either study's disease sprawls."""
+_OVERLAP_SHARES, _OVERLAP_SHARES_AT_SITE = (0.05, 0.93), (0.1, 0.3)
+"""For a round tumor, and for disease that sprawls."""
 _IRREGULAR, _HUGE_MM = (1.17, 1.28), (85, 105)
 """The first is the longest diameter over that of a ball of the same volume."""
 _DISTANT_LOSSES = np.array([0, 0.3, 0.05, 0.05, 0.05, 0.05], dtype=np.float32)
@@ -74,13 +74,17 @@ def blended(model: Model, roi_distances: Floats, query: Blocks, gallery: Gallery
     """Turn the ROIs' distances into scores, with the overlap of the disease and the distant foci.
 
     Side, site and nodes describe a round tumor well, and sprawling disease badly, so there the overlap
-    counts instead. Weights that a site's labels have shaped always keep the larger share.
+    counts instead. A round and a sprawling study must be alike in both ways, so they get the lower score.
+    Weights that a site's labels have shaped always keep the larger share.
     """
     by_rois = 1 - roi_distances / np.float32(model.manifest["unrelated"])
-    sprawl = np.maximum(gallery.blocks[SPRAWL].values[:, 0], query[SPRAWL][0, 0])
     least, most = _OVERLAP_SHARES if model.manifest["weights"] == "shipped" else _OVERLAP_SHARES_AT_SITE
-    share = (least + (most - least) * sprawl) * (len(query[EXTENT]) > 0)
-    alike = by_rois + share * (np.sqrt(overlaps(query[EXTENT], gallery.blocks[EXTENT])) - by_rois)
+    gain = (np.sqrt(overlaps(query[EXTENT], gallery.blocks[EXTENT])) - by_rois) * (len(query[EXTENT]) > 0)
+    own, theirs = (
+        (least + (most - least) * sprawl) * gain
+        for sprawl in (query[SPRAWL][0, 0], gallery.blocks[SPRAWL].values[:, 0])
+    )
+    alike = by_rois + np.minimum(own, theirs)
     loss = np.abs(gallery.blocks[DISTANT].values - query[DISTANT]) @ _DISTANT_LOSSES
     return np.asarray(alike - loss * np.abs(alike), dtype=np.float32)
 
