@@ -18,7 +18,7 @@ from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.domain.case import Blocks
 from cbir_node.retrieval.quality import label_array
 from cbir_node.retrieval.scan import squared_distance_matrix, unit_spread
-from cbir_node.retrieval.topics.classes import class_coordinates, fit_classes
+from cbir_node.retrieval.topics.classes import fit_classes, with_classes
 from testkit.folds import (
     Entry,
     Method,
@@ -90,7 +90,7 @@ def _cosine(stored: Sequence[Example], queries: Sequence[Blocks], *, labels: boo
     if labels:
         classes = label_array([example.label for example in stored])
         model = fit_classes(points[: len(stored)], classes, np.array([example.patient for example in stored]))
-        points = similarity.with_classes(points, class_coordinates(model, points))
+        points = with_classes(model, points, points)
     return all_listed(-squared_distance_matrix(points[len(stored) :], points[: len(stored)]))
 
 

@@ -65,10 +65,9 @@ def test_labels_that_the_images_do_not_show_leave_the_lists_alone(tumors):
     stored, queries = tumors
     unlabelled = [replace(one, label=None) for one in stored]
     first, second = (
-        scores(training.fit(cases, topics=None), stored, queries).argmax(axis=1)
-        for cases in (shuffled(stored), unlabelled)
+        scores(training.fit(cases, topics=None), stored, queries) for cases in (shuffled(stored), unlabelled)
     )
-    assert (first == second).mean() > 0.9
+    assert np.abs(first - second).mean() < 0.03
 
 
 def test_one_groups_cases_and_labels_never_shape_anothers_lists(tumors, model, tmp_path):

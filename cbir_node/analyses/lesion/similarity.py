@@ -13,7 +13,7 @@ from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.parts import embed_group, part_of
 from cbir_node.retrieval.scan import squared_distances, unit_spread
-from cbir_node.retrieval.topics.classes import class_coordinates
+from cbir_node.retrieval.topics.classes import with_classes
 from cbir_node.retrieval.topics.space import blend_topics, embed_topics
 
 MODEL_FOLDER = Path(__file__).with_name("model")
@@ -22,8 +22,6 @@ _WEIGHTS = {"texture": 1.0, "surroundings": 0.4, "place": 0.25, "size": 0.06, "s
 """Each block's part in the appearance."""
 _AXES = 256
 SEARCHED_AXES = 48
-_LABEL_SHARE = 0.7
-"""Of the distance between two lesions whose classes are certain. Within a class, appearance alone ranks."""
 
 
 @cache
@@ -39,7 +37,7 @@ def embed(model: Model, descriptors: Blocks) -> Blocks:
     look, topics = appearance(part, [descriptors]), embed_topics(part, descriptors["words"])
     vector = searched(look)
     if "classes" in part.manifest:
-        vector = with_classes(vector, class_coordinates(part, look))
+        vector = with_classes(part, look, vector)
     return {"vector": vector, "traits": descriptors["traits"], **topics, **group}
 
 
@@ -54,7 +52,7 @@ def fit_appearance(cases: Sequence[Blocks], count: int = _AXES) -> Model:
     centers, scales = [], []
     for name, weight in _WEIGHTS.items():
         blocks = [case[name].ravel() for case in cases if len(case[name])]
-        known = np.array(blocks or [np.zeros(cases[0][name].shape[1])])
+        known = np.array(blocks or [np.zeros(cases[0][name].shape[1], np.float32)])
         spread = known.std(axis=0)
         # The figures of the place are shares of one body, and keep their proportions.
         scale = np.ones_like(spread) if name == "place" else 1 / (spread + 0.1 * spread.mean() + 1e-6)
@@ -81,11 +79,6 @@ def searched(look: Floats) -> Floats:
     """
     first = look[:, :SEARCHED_AXES]
     return np.asarray(first / np.sqrt(2 * np.square(first).sum(axis=1, keepdims=True) + 1e-9))
-
-
-def with_classes(vectors: Floats, classes: Floats) -> Floats:
-    """Join each lesion's appearance with its place among the site's classes, each at its share."""
-    return np.hstack([vectors * (1 - _LABEL_SHARE) ** 0.5, classes * _LABEL_SHARE**0.5])
 
 
 def _centered(cases: Sequence[Blocks], center: Floats) -> Floats:

@@ -24,6 +24,8 @@ _PENALTY = 0.1
 _FOLDS = 4
 _SHARPNESSES = np.array([0, *np.geomspace(0.25, 16, 19)])
 _MOST_AXES = 12
+_SHARE = 0.7
+"""Of the distance, where every case's class is certain. Within a class, appearance alone ranks."""
 
 
 def fit_classes(points: Matrix, classes: NDArray[np.str_], patients: NDArray[np.int64]) -> Model:
@@ -49,21 +51,29 @@ def fit_classes(points: Matrix, classes: NDArray[np.str_], patients: NDArray[np.
 
     axes = _axes(wide, classes, members) * sharpness
     directions = np.linalg.eigh(np.cov(members.T))[1][:, :0:-1][:, :_MOST_AXES]
+    projection = directions * unit_spread(members @ directions)
+    spread = 2 * (softmax(prior + sharpness * held_out, axis=1) @ projection).var(axis=0).sum()
     arrays = {
         "classes.landmarks": landmarks,
         "classes.axes": whitening @ axes,
         "classes.offsets": prior - wide.mean(axis=0) @ axes,
-        "classes.projection": directions * unit_spread(members @ directions),
+        "classes.projection": projection,
     }
-    facts = {"count": members.shape[1], "sharpness": round(sharpness, 2)}
+    facts = {"count": members.shape[1], "sharpness": round(sharpness, 2), "spread": round(float(spread), 3)}
     return Model({name: array.astype(np.float32) for name, array in arrays.items()}, {"classes": facts})
 
 
-def class_coordinates(model: Model, points: Matrix) -> Matrix:
-    """Place cases by their probabilities, so that the average pair of certain cases is 1 apart."""
+def with_classes(model: Model, points: Matrix, vectors: Matrix) -> Matrix:
+    """Widen the vectors that are searched by the class probabilities of the same cases' points.
+
+    If the average pair of vectors is 1 apart, so is that of the result.
+    """
     wide = _widened(points, model.arrays["classes.landmarks"])
     probabilities = softmax(wide @ model.arrays["classes.axes"] + model.arrays["classes.offsets"], axis=1)
-    return np.asarray(probabilities @ model.arrays["classes.projection"], np.float32)
+    classes = probabilities @ model.arrays["classes.projection"]
+    total = 1 - _SHARE + _SHARE * model.manifest["classes"]["spread"]
+    parts = vectors * ((1 - _SHARE) / total) ** 0.5, classes * (_SHARE / total) ** 0.5
+    return np.hstack(parts, dtype=np.float32)
 
 
 def _landmarks(points: Matrix, patients: NDArray[np.int64]) -> Matrix:
