@@ -18,6 +18,9 @@ Pixels = NDArray[np.intp]
 
 _MOST_LOOKS = 4
 _LEAST_RADIUS_MM = 2.0
+_FAINTEST = 0.02
+"""A lesion of less contrast, about 5 HU in soft tissue, is not followed into other slices."""
+_LEAST_CONTRAST_KEPT = 0.3
 _THICKEST_MM = 8.0
 """Slices that lie further apart have too little in common to follow a lesion through them."""
 
@@ -65,6 +68,8 @@ def grown(image: Volume, mask: Volume, modality: str) -> Volume:
     window = Window.around(own * marked.spacing_mm)
     length_mm = np.linalg.norm(np.ptp(own, axis=0) * marked.spacing_mm) / np.sqrt(2)
     found, contrast = {start: own}, _contrast(marked, own)
+    if np.abs(contrast).max() < _FAINTEST:
+        return mask
     for direction in (-1, 1):
         last, has_shrunk = own, False
         for number in start + direction * np.arange(1, int(length_mm / gap_mm) + 1):
@@ -73,7 +78,9 @@ def grown(image: Volume, mask: Volume, modality: str) -> Volume:
             section = marked.beside(image.values[number])
             point_mm = _innermost(last) * section.spacing_mm
             pixels = _outlined(section, Window(point_mm, window.width_mm), np.tile(point_mm, (1, 2, 1)))
-            if not _continues(last, pixels, has_shrunk) or _contrast(section, pixels) / contrast < 0.3:
+            if not _continues(last, pixels, has_shrunk):
+                break
+            if _contrast(section, pixels) @ contrast < _LEAST_CONTRAST_KEPT * contrast @ contrast:
                 break
             has_shrunk |= len(pixels) < 0.6 * len(own)
             found[int(number)] = last = pixels
@@ -114,13 +121,14 @@ def _innermost(pixels: Pixels) -> NDArray[np.intp]:
     return np.asarray(pixels[np.square(pixels - pixels.mean(axis=0)).sum(axis=1).argmin()])
 
 
-def _contrast(section: Section, pixels: Pixels) -> float:
-    """Measure by how much the gray inside an outline differs from that around it. It is never quite 0."""
+def _contrast(section: Section, pixels: Pixels) -> NDArray[np.float64]:
+    """Measure by how much an outline's dark, middle and bright grays differ from those around it."""
     window, inside = Window.around(pixels * section.spacing_mm), np.zeros(section.values.shape, bool)
     inside[*pixels.T] = True
     grid = window.center_mm, window.width_mm / 32, 24
     gray, share = section.window(*grid), section.resampled(inside, *grid)
-    return float(np.average(gray, weights=share + 1e-9) - np.median(gray[share <= share.mean()])) or 1e-6
+    own, around = gray[share >= share.max() / 2], gray[share <= share.min() + 0.1]
+    return np.asarray(np.percentile(own, [15, 50, 85]) - np.percentile(around, [15, 50, 85]))
 
 
 def _mask(image: Volume, slices: dict[int, Pixels]) -> Volume:
