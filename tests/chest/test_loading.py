@@ -19,7 +19,8 @@ def study(tmp_path_factory):
 def test_a_part_of_a_large_ct_has_the_voxels_of_the_whole(study, monkeypatch):
     (series,) = study.of("CT")
     whole = series.load()
-    monkeypatch.setattr(loading, "MOST_VOXELS", whole.values.size // 2)
+    for limit in ("MOST_VOXELS", "MOST_PART_VOXELS"):
+        monkeypatch.setattr(loading, limit, whole.values.size // 2)
     monkeypatch.setattr(loading, "_VOXELS_AT_ONCE", whole.values.size // 20)
     loaded = LoadedCt.of(replace(series, load=None))
     part = loaded.around(whole.grid.bounds_mm.mean(axis=0) + np.array([[-30], [30]]))

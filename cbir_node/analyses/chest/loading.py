@@ -13,8 +13,10 @@ from cbir_node.imaging.coarsening import averaging_factors, block_means
 from cbir_node.imaging.volume import Box, Volume
 
 MOST_VOXELS = 160_000_000
-"""640 MB, or 610 slices of 512 x 512 pixels."""
-_VOXELS_AT_ONCE = 24_000_000
+"""640 MB, or 610 slices of 512 x 512 pixels. A CT up to this size is held whole."""
+MOST_PART_VOXELS = 100_000_000
+"""Less, because a large CT's headers and its coarse copy need memory too."""
+_VOXELS_AT_ONCE = 12_000_000
 _MARGIN_MM = 20.0
 
 CtAround = Callable[[NDArray[np.float64]], Volume]
@@ -37,20 +39,20 @@ class LoadedCt:
     def around(self, bounds_mm: NDArray[np.float64]) -> Volume:
         """Return a volume that holds at least these (2, 3) bounds, at the CT's own resolution.
 
-        Only if that part is itself over `MOST_VOXELS` are neighboring voxels averaged, the finest first.
+        Only if that part is itself over `MOST_PART_VOXELS` are neighboring voxels averaged, the finest first.
         """
         grid = self.series.grid
         if math.prod(grid.shape) <= MOST_VOXELS:
             return self.whole
-        box = grid.box(bounds_mm[0] - _MARGIN_MM, bounds_mm[1] + _MARGIN_MM)
+        box = grid.box(bounds_mm[0] - grid.spacing_mm.max(), bounds_mm[1] + grid.spacing_mm.max())
         shape, factors = np.array([span.stop - span.start for span in box]), np.ones(3, np.int64)
-        while (shape // factors).prod() > MOST_VOXELS:
+        while (shape // factors).prod() > MOST_PART_VOXELS:
             slice_mm, row_mm, _ = grid.spacing_mm * factors
             factors += (1, 0, 0) if slice_mm <= row_mm else (0, 1, 1)
         return _averaged(self.series, box, factors) if shape.all() else self.whole
 
     def chest(self, lungs: Lungs) -> Volume:
-        return self.around(lungs.ct.grid.bounds_mm)
+        return self.around(lungs.ct.grid.bounds_mm + np.array([[-_MARGIN_MM], [_MARGIN_MM]]))
 
 
 def _averaged(series: Series, box: Box, factors: NDArray[np.int64]) -> Volume:
