@@ -4,6 +4,7 @@ New images cancel the job, and its result is dropped. Otherwise the clerk makes 
 when the wait ends, and the result is used if all that it rests on is unchanged.
 """
 
+import threading
 import time
 from dataclasses import dataclass
 
@@ -12,11 +13,13 @@ from cbir_node.services.intake.queue import EARLY, put_back
 from cbir_node.services.node import Node
 from cbir_node.services.pipeline.analyze import Material, conclude
 from cbir_node.services.pipeline.examine import Examination
+from cbir_node.services.pipeline.reporting import rehearse_report
 from cbir_node.store.database import Session
 from cbir_node.store.queries import corrections, jobs, studies
 from cbir_node.store.queries.jobs import Lease
 
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.2
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.2
+_has_rehearsed = threading.Event()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +51,11 @@ def examine_early(node: Node, lease: Lease) -> HeldResult | None:
     if not material.is_whole or material.flaw(node):
         _leave(node, lease)
         return None
-    return HeldResult(material.examined(node), basis)
+    examination = material.examined(node)
+    if examination.results and not _has_rehearsed.is_set():
+        _has_rehearsed.set()
+        rehearse_report(node, material.study, examination)
+    return HeldResult(examination, basis)
 
 
 def _pause_s(node: Node, lease: Lease) -> float:

@@ -15,6 +15,7 @@ from cbir_node.domain.states import Delivery
 from cbir_node.services.node import Node
 from cbir_node.services.pipeline.examine import Examination
 from cbir_node.services.pipeline.filing import stored
+from cbir_node.services.search.index import embed_case
 from cbir_node.services.search.similar_cases import Search, search_study
 from cbir_node.store.database import Session
 from cbir_node.store.queries import cases, follow_ups, outbox
@@ -66,6 +67,15 @@ def draft_report(node: Node, study: StudyRow, examination: Examination) -> Draft
         for case in one.cases
     ]
     return Draft(fingerprint, content.revision, objects, similar, [search.summary for search in searches])
+
+
+def rehearse_report(node: Node, study: StudyRow, examination: Examination) -> None:
+    """Embed the cases and make a report that is thrown away, to load what a process's first one needs."""
+    for name, result in examination.results.items():
+        for case in result.cases[:1]:
+            embed_case(node.analyses[name], node.index.model(name), case.descriptors, case.findings)
+    content = _content(node, examination, [], revision=1)
+    report_objects(content, study.identity, examination.used, now=datetime.fromtimestamp(node.now()))
 
 
 def draft_reissue(node: Node, study: StudyRow) -> Draft | None:
