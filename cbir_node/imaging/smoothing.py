@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.volume import Volume
 
 FWHM_PER_SIGMA = 2.355
 
 _BLOCK = 16
+_WORTH_THREADS = 400_000
+"""Voxels. Fewer take about as long as starting a thread does."""
 
 
 class Band:
@@ -32,7 +35,9 @@ def along_axes(values: NDArray[Any], z: Band, y: Band, x: Band) -> NDArray[np.fl
     """Apply one band of weights along each of the last three axes, a slab at a time to stay in the cache."""
     *leading, _, rows, columns = values.shape
     result = np.empty((*leading, z.length, y.length, x.length), dtype=np.float32)
-    for slices, source, z_weights in z.blocks:
+
+    def fill(block: tuple[slice, slice, NDArray[np.float32]]) -> None:
+        slices, source, z_weights = block
         slab = np.ascontiguousarray(values[..., source, :, :], dtype=np.float32)
         planes = z_weights @ slab.reshape(*slab.shape[:-2], rows * columns)
         count = math.prod(planes.shape[:-1])
@@ -43,6 +48,12 @@ def along_axes(values: NDArray[Any], z: Band, y: Band, x: Band) -> NDArray[np.fl
         for made, read, weights in x.blocks:
             np.matmul(lines.reshape(len(done), columns)[:, read], weights.T, out=done[:, made])
         result[..., slices, :, :] = done.reshape(*planes.shape[:-1], y.length, x.length)
+
+    if values.size < _WORTH_THREADS:
+        for block in z.blocks:
+            fill(block)
+    else:
+        in_parallel(fill, z.blocks)
     return result
 
 
