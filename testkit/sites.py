@@ -87,7 +87,11 @@ class Site:
         environment = environment or self.environment
         with self.log.open("a") as log:
             process = subprocess.Popen(
-                [COMMAND, "--config", self.config, "serve", *options], stdout=log, stderr=log, env=environment
+                [COMMAND, "--config", self.config, "serve", *options],
+                stdout=log,
+                stderr=log,
+                env=environment,
+                cwd=self.folder,
             )
         try:
             until(lambda: is_open(self.port) or process.poll() is not None, "the listener")
