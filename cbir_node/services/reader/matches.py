@@ -12,6 +12,7 @@ from cbir_node.services.node import Node
 from cbir_node.services.reader.caveats import caveats
 from cbir_node.services.search.filters import Filters
 from cbir_node.services.search.similar_cases import Found, Match
+from cbir_node.store.files.working_sets import Caption
 from cbir_node.store.queries import cases
 from cbir_node.store.tables.cases import CaseRow
 
@@ -23,7 +24,7 @@ class Pane:
     case: CaseRow
     index: int
     findings: Sequence[Finding]
-    captions: Sequence[str]
+    captions: Sequence[Caption]
     """Of the case's key images."""
 
     @classmethod

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -20,6 +20,12 @@ from cbir_node.imaging.volume import Volume
 from cbir_node.store.files.data_dir import sync_folder
 
 CASES = "cases"
+
+
+class Caption(NamedTuple):
+    text: str
+    sides: tuple[str, str] | None
+    """The letters at the picture's left and right edge."""
 
 
 def path_in_data_dir(study_id: int, name: str) -> str:
@@ -43,7 +49,8 @@ class WorkingSets:
 
     def write(self, study_id: int, case: Case) -> str:
         arrays: dict[str, NDArray[Any]] = {
-            "captions": np.array([image.caption for image in case.key_images], str)
+            "captions": np.array([image.caption for image in case.key_images], str),
+            "sides": np.array([image.sides or ("", "") for image in case.key_images], str),
         }
         arrays |= {
             f"png.{n}": np.frombuffer(_png(one.rgb), np.uint8) for n, one in enumerate(case.key_images)
@@ -66,17 +73,20 @@ class WorkingSets:
 
     def read(self, study_id: int, name: str) -> tuple[tuple[KeyImage, ...], dict[str, Volume]]:
         with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
-            images = (KeyImage(str(text), _rgb(arrays, n)) for n, text in enumerate(arrays["captions"]))
+            images = (
+                KeyImage(text, _rgb(arrays, n), sides=sides)
+                for n, (text, sides) in enumerate(_captions(arrays))
+            )
             return tuple(images), _volumes(arrays)
 
     def volumes(self, study_id: int, name: str) -> dict[str, Volume]:
         with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
             return _volumes(arrays)
 
-    def captions(self, study_id: int, name: str) -> list[str]:
+    def captions(self, study_id: int, name: str) -> list[Caption]:
         """Return the key images' captions. There are none where a new analysis has just replaced the file."""
         with suppress(FileNotFoundError), np.load(self.path(study_id, name)) as arrays:
-            return [str(text) for text in arrays["captions"]]
+            return _captions(arrays)
         return []
 
     def png(self, study_id: int, name: str, number: int) -> bytes | None:
@@ -102,6 +112,14 @@ class WorkingSets:
 
     def _folder(self, study_id: int) -> Path:
         return self.path(study_id, "")
+
+
+def _captions(arrays: NpzFile) -> list[Caption]:
+    """Read the captions. Files of version 0.1 state no sides, and all their pictures have R on the left."""
+    texts = arrays["captions"].tolist()
+    letters = arrays["sides"].tolist() if "sides" in arrays else [("R", "L")] * len(texts)
+    pairs = zip(texts, letters, strict=True)
+    return [Caption(text, (left, right) if left else None) for text, (left, right) in pairs]
 
 
 def _volumes(arrays: NpzFile) -> dict[str, Volume]:

@@ -45,7 +45,7 @@ export class Screen {
     this.write(".right", letter(view.right, 1));
     this.write(".up", letter(view.down, -1));
     this.write(".down", letter(view.down, 1));
-    const length = [100, 50, 20, 10, 5, 2].find((mm) => mm <= view.width / 4) ?? 1;
+    const length = [100, 50, 20, 10, 5, 2].find((mm) => mm <= view.width / 3) ?? 1;
     this.write(".scale", `${length} mm`);
     this.element.querySelector(".scale").style.width = `${(100 * length) / view.width}%`;
     this.#showValues(this.pointer);

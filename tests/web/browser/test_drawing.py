@@ -133,5 +133,6 @@ def test_a_lesion_on_a_sagittal_slice_is_drawn_and_kept_by_keyboard(page, ward, 
     expect(page.locator("#corrected")).to_be_visible()
     ward.wait()
     expect(page.locator(".own .screen .side")).to_have_text(["A", "P", "H", "F"])
+    expect(page.locator(".own .key-images .side")).to_have_text(["A", "P"] * 2)
     expect(page.locator(".own .message")).to_be_empty()
     assert area(page) == corrected
