@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from playwright.sync_api import Page, sync_playwright
 
 from cbir_node.demo.cohort import DemoStudy
@@ -93,21 +94,28 @@ def _drags(bench: Bench, ends: np.ndarray, count: int) -> list[list[float]]:
 
 
 def _drag(page: Page, shares: np.ndarray) -> list[float]:
-    """Give the milliseconds to the list and to its pictures, and the node's CPU time in milliseconds."""
+    """Give the milliseconds to the list and to its pictures, and the CPU times."""
     box = page.locator("#series-screen").bounding_box()
     start, end = shares * box["width"] + (box["x"], box["y"])
     page.evaluate(f"void (window.times = ({_TIMES})())")
     page.mouse.move(*start)
     page.mouse.down()
     page.mouse.move(*end, steps=3)
-    began = time.process_time()
+    page.evaluate("new Promise(requestAnimationFrame)")
+    began = _cpu_ms()
     page.mouse.up()
-    return [*page.evaluate("window.times"), 1000 * (time.process_time() - began)]
+    return [*page.evaluate("window.times"), *(_cpu_ms() - began)]
+
+
+def _cpu_ms() -> np.ndarray:
+    """Give the CPU time of the node, which runs in this process, and of the browser."""
+    browser = (one for one in psutil.Process().children(recursive=True) if "chrom" in one.name())
+    return 1000 * np.array([time.process_time(), sum(sum(one.cpu_times()[:2]) for one in browser)])
 
 
 def _report(times: list[list[float]]) -> None:
     print(f"{'from the end of the drag (ms)':36}{'median':>9}{'most':>9}{'first, while the node starts':>30}")
-    titles = "to the outline and the matches", "to their pictures", "CPU time of the node"
+    titles = "to the outline and the matches", "to their pictures", "CPU of the node", "CPU of the browser"
     for title, (first, *later) in zip(titles, np.transpose(times), strict=True):
         print(f"{title:36}{np.median(later):9.0f}{max(later):9.0f}{first:30.0f}")
 

@@ -14,7 +14,6 @@ const distance = (a, b) => Math.hypot(...add(a, b, -1));
 const brief = (point) => point.map((mm) => Math.round(100 * mm) / 100);
 
 let facts, screen, slices, windows, shade, outline, cursor, path, focus, frame, searching, isOutlineInView;
-let painted = [];
 let tool = "outline";
 let zoom = 1;
 /** Each state of the drawing, for Undo. The last is the one that was asked for, and `shown` are those that were answered. */
@@ -136,13 +135,9 @@ function redraw() {
   });
 }
 
-/** The cursor moves far more often than the picture changes, so an unchanged one is not painted again. */
 function drawSlice(seen) {
   const { anatomy } = slices.current;
-  const state = [slices.current, outline, JSON.stringify([seen, shade, screen.element.clientWidth])];
-  if (state.every((part, place) => part === painted[place])) return;
-  painted = state;
-  screen.draw({ anatomy, outline }, seen, { windows: { [anatomy.name]: shade }, outlines: true });
+  if (!screen.draw({ anatomy, outline }, seen, { windows: { [anatomy.name]: shade }, outlines: true })) return;
   showWindow($("#shade"), { windows }, shade);
   isOutlineInView = Boolean(outline?.volume.slice(seen, 400, 1).some((share) => share >= 0.5));
 }

@@ -12,6 +12,8 @@ function letter(way, sign) {
 }
 
 export class Screen {
+  #painted = [];
+
   constructor(element, onScroll) {
     this.element = element;
     this.canvas = element.querySelector("canvas");
@@ -34,9 +36,13 @@ export class Screen {
     if (place.textContent !== text) place.textContent = text;
   }
 
+  /** Paint the picture, unless it would be the one that is there. Tells whether it was painted. */
   draw(closeup, view, display) {
-    Object.assign(this, { closeup, view });
     const size = clamp(Math.round(this.element.clientWidth * devicePixelRatio), 64, MOST_PIXELS);
+    const state = [closeup.anatomy, closeup.uptake, closeup.outline, JSON.stringify([view, display, size])];
+    if (state.every((part, place) => part === this.#painted[place])) return false;
+    this.#painted = state;
+    Object.assign(this, { closeup, view });
     this.canvas.width = this.canvas.height = size;
     this.canvas.getContext("2d").putImageData(paint(closeup, view, size, display), 0, 0);
     const isBeyond = Number.isNaN((closeup.anatomy ?? closeup.uptake).volume.at(view.middle));
@@ -49,6 +55,7 @@ export class Screen {
     this.write(".scale", `${length} mm`);
     this.element.querySelector(".scale").style.width = `${(100 * length) / view.width}%`;
     this.#showValues(this.pointer);
+    return true;
   }
 
   pointAt({ clientX, clientY }) {
