@@ -29,8 +29,8 @@ from testkit.studies import images_of
 _QUERY, _PASSWORD = 900, "only a benchmark"
 _SHAPE = 100, 512, 512
 _TIMES = """() => new Promise((resolve) => addEventListener("pointerup", ({ timeStamp }) => {
-    const [old, times] = [document.querySelector(".match"), []];
-    const isNew = () => document.querySelector(".match") !== old;
+    const [old, times] = [document.querySelector(".own"), []];
+    const isNew = () => document.querySelector(".own") !== old;
     const arePainted = () => !document.querySelector(".match .side.left:empty");
     const watch = () => {
         if (isNew() && (!times.length || arePainted())) times.push(performance.now() - timeStamp);
@@ -88,6 +88,7 @@ def _drags(bench: Bench, ends: np.ndarray, count: int) -> list[list[float]]:
         page.get_by_role("slider", name="Slice").fill(str(int(ends[0, 0] * _SHAPE[0])))
         page.locator(".place", has_text=f"Slice {int(ends[0, 0] * _SHAPE[0]) + 1} ").wait_for()
         times = [_drag(page, ends[:, :0:-1] + rng.normal(0, 0.008, (2, 2))) for _ in range(count + 1)]
+        assert page.locator(".match").count(), "The drawing found no similar case."
         print(page.locator(".outcomes span").first.text_content())
     stop.set()
     return times

@@ -139,7 +139,7 @@ function drawSlice(seen) {
   const { anatomy } = slices.current;
   if (!screen.draw({ anatomy, outline }, seen, { windows: { [anatomy.name]: shade }, outlines: true })) return;
   showWindow($("#shade"), { windows }, shade);
-  isOutlineInView = Boolean(outline?.volume.slice(seen, 400, 1).some((share) => share >= 0.5));
+  isOutlineInView = Boolean(outline?.volume.slice(seen, 256, 1).some((share) => share >= 0.5));
 }
 
 /** The known findings, the reader's hand and what it is drawing, on a canvas above the slice. */

@@ -60,11 +60,10 @@ class Volume {
     const start = this.indexOf(corner);
     const [across, along] = [right, down].map((way) => this.indexOf(way, true).map((part) => part * pixel));
     const [slices, rows, columns] = this.shape;
-    const { values, scale } = this;
-    const read = label === undefined ? (at) => values[at] * scale : (at) => (values[at] === label ? 1 : 0);
+    const [values, scale] = label === undefined ? [this.values, this.scale] : [this.#only(label), 1];
     const result = new Float32Array(size * size).fill(NaN);
     for (let y = 0; y < size; y++) {
-      let [k, j, i] = add(start, along, y);
+      let k = start[0] + y * along[0], j = start[1] + y * along[1], i = start[2] + y * along[2];
       for (let x = 0; x < size; x++, k += across[0], j += across[1], i += across[2]) {
         if (k < -0.5 || j < -0.5 || i < -0.5 || k > slices - 0.5 || j > rows - 0.5 || i > columns - 0.5) continue;
         const k0 = k | 0, j0 = j | 0, i0 = i | 0;
@@ -73,14 +72,21 @@ class Volume {
         const di = i > 0 && i0 + 1 < columns ? 1 : 0;
         let sum = 0;
         for (let side = 0, at = (k0 * rows + j0) * columns + i0; side < 2; side++, at += dk) {
-          const near = read(at) + (read(at + di) - read(at)) * (i - i0);
-          const far = read(at + dj) + (read(at + dj + di) - read(at + dj)) * (i - i0);
-          sum += (near + (far - near) * (j - j0)) * (side ? k - k0 : 1 - k + k0);
+          const weight = side ? k - k0 : 1 - k + k0;
+          if (Math.abs(weight) < 1e-6) continue; // most views lie on a slice
+          const near = values[at] + (values[at + di] - values[at]) * (i - i0);
+          const far = values[at + dj] + (values[at + dj + di] - values[at + dj]) * (i - i0);
+          sum += (near + (far - near) * (j - j0)) * weight;
         }
-        result[y * size + x] = sum;
+        result[y * size + x] = sum * scale;
       }
     }
     return result;
+  }
+
+  #only(label) {
+    if (this.mask?.label !== label) this.mask = { label, values: this.values.map((value) => value === label) };
+    return this.mask.values;
   }
 }
 
@@ -114,27 +120,34 @@ export function paint({ anatomy, uptake, outline }, view, size, { windows, fusio
   const opacity = gray ? fusion : 1;
   for (let n = 0; n < size * size; n++) {
     const base = gray ? gray[n] : 0, level = heat ? heat[n] : NaN;
-    const isBeyond = Number.isNaN(gray ? base : level);
+    data[4 * n + 3] = 255;
+    if (!heat) data[4 * n] = data[4 * n + 1] = data[4 * n + 2] = 255 * base;
+    if (!heat || Number.isNaN(gray ? base : level)) continue;
     // Low uptake is transparent, so that it does not darken the anatomy.
     const cover = opacity === 1 ? 1 : level > 0 ? opacity * Math.min(3 * level, 1) : 0;
     for (let channel = 0; channel < 3; channel++) {
       const hot = level > 0 ? clamp(3 * level - channel, 0, 1) : 0;
-      data[4 * n + channel] = isBeyond ? 0 : 255 * (heat ? base + (hot - base) * cover : base);
-    }
-    data[4 * n + 3] = 255;
-  }
-  if (outline && outlines) {
-    const inside = outline.volume.slice(view, size, outline.value);
-    const isIn = (n) => inside[n] >= 0.5;
-    for (let n = 0; n < size * size; n++) {
-      const x = n % size;
-      const touches = (x > 0 && isIn(n - 1)) || (x < size - 1 && isIn(n + 1)) || isIn(n - size) || isIn(n + size);
-      if (touches && !isIn(n)) data.set(OUTLINE, 4 * n);
+      data[4 * n + channel] = 255 * (base + (hot - base) * cover);
     }
   }
+  if (outline && outlines) surround(data, outline.volume.slice(view, size, outline.value), size);
   return image;
 }
 
+/** Color each pixel that is outside a finding and touches it. */
+function surround(data, inside, size) {
+  const color = (n) => n >= 0 && n < inside.length && !(inside[n] >= 0.5) && data.set(OUTLINE, 4 * n);
+  for (let n = 0; n < inside.length; n++) {
+    if (!(inside[n] >= 0.5)) continue;
+    if (n % size > 0) color(n - 1);
+    if (n % size < size - 1) color(n + 1);
+    color(n - size);
+    color(n + size);
+  }
+}
+
 function levels(layer, view, size, [low, high]) {
-  return layer.volume.slice(view, size).map((value) => clamp((value - low) / (high - low), 0, 1));
+  const values = layer.volume.slice(view, size);
+  for (let n = 0; n < values.length; n++) values[n] = clamp((values[n] - low) / (high - low), 0, 1);
+  return values;
 }
