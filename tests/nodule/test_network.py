@@ -5,8 +5,9 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from cbir_node.analyses.nodule.candidates import _roundness
+from cbir_node.analyses.nodule.patches import LESION
 from cbir_node.analyses.nodule.rays import cast_rays, circle, running_minimum
+from cbir_node.analyses.nodule.roundness import roundest_points
 from cbir_node.imaging.volume import Grid, Volume
 from training.nodule.learning import Batch, angle_bands, learn, loss, random_network
 
@@ -48,10 +49,26 @@ def test_rays_match_scipy_on_a_flipped_grid():
     assert np.array_equal(running_minimum(rays), np.minimum.accumulate(rays, axis=-1))
 
 
-def test_roundness_is_the_smallest_eigenvalue():
-    root = np.random.default_rng(0).normal(size=(3, 3))
-    curvature = root @ root.T + np.eye(3)
-    points = np.moveaxis(np.indices((3, 3, 3)), 0, -1)
-    values = -0.5 * ((points @ curvature) * points).sum(axis=-1)
-    found = _roundness(values.astype("f4"), 0.1)[1, 1, 1]
-    assert found == pytest.approx(np.linalg.eigvalsh(curvature)[0], rel=1e-3)
+@pytest.mark.parametrize("shape", [(6, 20, 20), (1, 9, 7)])
+def test_patches_match_scipy_also_beyond_the_edge(shape):
+    rng = np.random.default_rng(0)
+    matrix = Grid.axial(shape, (2.5, 0.7, 0.9), (3, 4, 5)).index_to_patient_mm
+    volume = Volume(rng.integers(-1000, 1000, shape, dtype="i2"), matrix)
+    center, turn = rng.uniform(5, 10, 3), Rotation.random(rng=rng).as_matrix()
+    offsets = np.stack(np.meshgrid(LESION.heights, LESION.widths, LESION.widths, indexing="ij")[::-1], -1)
+    indices = np.moveaxis(volume.grid.to_index(center + LESION.half_width_mm(4) * offsets @ turn.T), -1, 0)
+    expected = ndimage.map_coordinates(volume.values.astype(float), indices, order=1, mode="nearest")
+    assert np.allclose(LESION.sample(volume, center[None], 4, turn)[0], expected, atol=0.05)
+
+
+def test_the_roundest_points_are_the_peaks_of_the_smallest_eigenvalue():
+    values = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 100, (12, 14, 16)), 1).astype("f4")
+    hessian = np.array([np.gradient(slope) for slope in np.gradient(values)])
+    for axis in range(3):
+        hessian[axis, axis] = ndimage.correlate1d(values, [1, -2, 1], axis)
+    smallest = np.linalg.eigvalsh(-np.moveaxis(hessian, (0, 1), (-2, -1)))[..., 0]
+    smallest = np.pad(smallest[1:-1, 1:-1, 1:-1], 1)
+    is_peak = (smallest > 2) & (smallest == ndimage.maximum_filter(smallest, 3))
+    indices, strengths = roundest_points(values, np.float32(2))
+    assert len(strengths) > 5 and strengths == pytest.approx(smallest[is_peak], rel=1e-3)
+    assert np.abs(indices - np.argwhere(is_peak)).max() < 1

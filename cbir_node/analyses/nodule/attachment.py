@@ -33,11 +33,10 @@ def attachment(ct: Volume, lungs: Volume, mask: Volume) -> str:
     grid = Grid.covering(low_mm, np.maximum(high_mm - step_mm, low_mm), step_mm)
     hu = smoothed(resample(ct, grid, outside=AIR_HU), 0.5).values
     nodule = resample(mask, grid).values
-    from_nodule_mm = masks.distance_mm(nodule, step_mm, _SURROUND_MM)
     wall = _wall((hu > _WALL_HU) & ~nodule, resample(lungs, grid).values, step_mm)
-    if np.count_nonzero(wall & (from_nodule_mm <= max(_CONTACT_MM, step_mm))) * step_mm**3 >= 2:
+    if np.count_nonzero(wall & masks.dilated(nodule, step_mm, max(_CONTACT_MM, step_mm))) * step_mm**3 >= 2:
         return JUXTA_PLEURAL
-    from_wall_mm = masks.distance_mm(wall, step_mm, _SURROUND_MM)
+    from_nodule_mm, from_wall_mm = (masks.distance_mm(part, step_mm, _SURROUND_MM) for part in (nodule, wall))
     blur_mm = 1.2 + 0.3 * ct.grid.spacing_mm.max()
     around = (from_nodule_mm > blur_mm) & (from_wall_mm > blur_mm + 0.5)
     if not around.any():
@@ -48,7 +47,8 @@ def attachment(ct: Volume, lungs: Volume, mask: Volume) -> str:
     labels, _ = masks.pieces(around & strands, np.ones((3, 3, 3), bool))
     found = WELL_CIRCUMSCRIBED
     for label in np.setdiff1d(labels[from_nodule_mm <= blur_mm + step_mm], 0):
-        out_mm, to_wall_mm = from_nodule_mm[labels == label], from_wall_mm[labels == label]
+        strand = labels == label
+        out_mm, to_wall_mm = from_nodule_mm[strand], from_wall_mm[strand]
         if (out_mm[to_wall_mm <= blur_mm + 0.5 + step_mm] <= _LONGEST_TAIL_MM).any() and _is_bridge(
             out_mm, to_wall_mm
         ):

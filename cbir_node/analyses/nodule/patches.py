@@ -1,6 +1,7 @@
 """Small cubes of CT around a place, as the detector's networks read them. Each scales with its lesion."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numba
 import numpy as np
@@ -12,7 +13,7 @@ Floats = NDArray[np.float32]
 Points = NDArray[np.float64]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Lattice:
     """Where a patch is sampled: from -1 to 1 along z, and along y and x, in units of its half width."""
 
@@ -20,6 +21,10 @@ class Lattice:
     widths: Floats
     radii: float
     margin_mm: float
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.heights), len(self.widths), len(self.widths)
 
     def half_width_mm(self, radii_mm: ArrayLike) -> Points:
         return np.asarray(self.radii * np.asarray(radii_mm, float) + self.margin_mm)
@@ -33,13 +38,26 @@ class Lattice:
         half_mm = np.broadcast_to(self.half_width_mm(radii_mm), len(centers_mm))
         axes = (to_index @ turns * half_mm[:, None, None]).astype(np.float32)
         centers = volume.grid.to_index(centers_mm).astype(np.float32)
-        return _sample(np.ascontiguousarray(volume.values), centers, axes, self.heights, self.widths)
+        samples = _sample(np.ascontiguousarray(volume.values), centers, axes, self._offsets)
+        return samples.reshape(len(centers), *self.shape)
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        """The x, y and z of each point."""
+        return np.stack(np.meshgrid(self.heights, self.widths, self.widths, indexing="ij")[::-1]).reshape(
+            3, -1
+        )
 
 
-_EVEN = np.linspace(-1, 1, 18, dtype=np.float32)
-_DENSE_IN_THE_MIDDLE = (0.55 * _EVEN + 0.45 * _EVEN**3).astype(np.float32)
+def _dense_in_the_middle(points: int, radii: float, margin_mm: float) -> Lattice:
+    even = np.linspace(-1, 1, points)
+    steps = (0.55 * even + 0.45 * even**3).astype(np.float32)
+    return Lattice(steps, steps, radii, margin_mm)
 
-SURROUNDINGS = Lattice(_DENSE_IN_THE_MIDDLE, _DENSE_IN_THE_MIDDLE, radii=2.6, margin_mm=8.0)
+
+GLANCE = _dense_in_the_middle(13, radii=2.2, margin_mm=6.0)
+"""For screening thousands of candidates."""
+SURROUNDINGS = _dense_in_the_middle(18, radii=2.6, margin_mm=8.0)
 """For telling a nodule from a vessel: fine at the center, and wide enough to follow a vessel away."""
 LESION = Lattice(
     np.linspace(-1, 1, 16, dtype=np.float32), np.linspace(-1, 1, 24, dtype=np.float32), 1.35, 3.0
@@ -72,28 +90,36 @@ def _density(hu: Floats) -> Floats:
     return result
 
 
-@numba.njit(cache=True, fastmath=True, nogil=True)
-def _sample(values: Floats, centers: Floats, axes: Floats, heights: Floats, widths: Floats) -> Floats:
-    result = np.empty((len(centers), len(heights), len(widths), len(widths)), np.float32)
-    last_z, last_y, last_x = values.shape[0] - 1, values.shape[1] - 1, values.shape[2] - 1
-    zero, one = np.float32(0), np.float32(1)
+@numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+def _sample(values: Floats, centers: Floats, axes: Floats, offsets: Floats) -> Floats:
+    """Interpolate at (3, points) offsets from each center. The two loops apart run twice as fast as one."""
+    count, flat = offsets.shape[1], values.ravel()
+    result = np.empty((len(centers), count), np.float32)
+    corners, shares = np.empty(count, np.uint32), np.empty((3, count), np.float32)
+    depth, height, width = values.shape
+    strides = (height * width * (depth > 1), width * (height > 1), int(width > 1))
+    dz, dy, dx = np.uint64(strides[0]), np.uint64(strides[1]), np.uint64(strides[2])
+    xs, ys, zs = offsets[0], offsets[1], offsets[2]
     for n in range(len(centers)):
-        for i in range(len(heights)):
-            for j in range(len(widths)):
-                row_z = centers[n, 0] + axes[n, 0, 2] * heights[i] + axes[n, 0, 1] * widths[j]
-                row_y = centers[n, 1] + axes[n, 1, 2] * heights[i] + axes[n, 1, 1] * widths[j]
-                row_x = centers[n, 2] + axes[n, 2, 2] * heights[i] + axes[n, 2, 1] * widths[j]
-                for k in range(len(widths)):
-                    z = min(max(row_z + axes[n, 0, 0] * widths[k], zero), np.float32(last_z))
-                    y = min(max(row_y + axes[n, 1, 0] * widths[k], zero), np.float32(last_y))
-                    x = min(max(row_x + axes[n, 2, 0] * widths[k], zero), np.float32(last_x))
-                    z0, y0, x0 = np.uint32(z), np.uint32(y), np.uint32(x)
-                    z1 = np.uint32(min(z0 + 1, last_z))
-                    y1, x1 = np.uint32(min(y0 + 1, last_y)), np.uint32(min(x0 + 1, last_x))
-                    u, v, w = z - np.float32(z0), y - np.float32(y0), x - np.float32(x0)
-                    a = values[z0, y0, x0] * (one - w) + values[z0, y0, x1] * w
-                    b = values[z0, y1, x0] * (one - w) + values[z0, y1, x1] * w
-                    c = values[z1, y0, x0] * (one - w) + values[z1, y0, x1] * w
-                    d = values[z1, y1, x0] * (one - w) + values[z1, y1, x1] * w
-                    result[n, i, j, k] = (a + (b - a) * v) * (one - u) + (c + (d - c) * v) * u
+        corners[:] = 0
+        for axis in range(3):
+            center, (a, b, c), share = centers[n, axis], axes[n, axis], shares[axis]
+            last, stride = np.float32(values.shape[axis] - 1), np.uint32(strides[axis])
+            last_corner = max(last - np.float32(1), np.float32(0))
+            for i in range(count):
+                index = min(max(center + a * xs[i] + b * ys[i] + c * zs[i], np.float32(0)), last)
+                corner = min(np.floor(index), last_corner)
+                share[i] = index - corner
+                corners[i] += np.uint32(np.int32(corner)) * stride
+        for i in range(count):
+            at, u, v, w = np.uint64(corners[i]), shares[0, i], shares[1, i], shares[2, i]
+            near = _mix(_mix(flat[at], flat[at + dx], w), _mix(flat[at + dy], flat[at + dy + dx], w), v)
+            at += dz
+            far = _mix(_mix(flat[at], flat[at + dx], w), _mix(flat[at + dy], flat[at + dy + dx], w), v)
+            result[n, i] = _mix(near, far, u)
     return result
+
+
+@numba.njit(cache=True, fastmath=True, nogil=True)
+def _mix(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
+    return np.float32(first) + np.float32(second - first) * np.float32(share)

@@ -19,6 +19,7 @@ from cbir_node.domain.case import Case
 from cbir_node.domain.finding import Finding, Outline
 from cbir_node.domain.result import Result
 from cbir_node.domain.study import StudyImages
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.volume import Volume
 
 _THICK_SLICE_MM = 3.05
@@ -34,7 +35,7 @@ def read_chest(study: StudyImages, chest: Chest, detector: Detector) -> Result:
     detected = detect(ct, anatomy, detector)
     marked = with_marks(detected, study.load_marks(), series, ct, anatomy, detector)
     lesions = [lesion for lesion in marked.lesions if not study.is_dismissed(lesion.mask)]
-    found = [(_finding(chest, lesion), lesion.mask) for lesion in lesions]
+    found = in_parallel(lambda lesion: (_finding(chest, lesion), lesion.mask), lesions)
     found.sort(key=lambda pair: (pair[0].doubtful, -importance(pair[0]), pair[0].center_mm))
     pet = (chest.pet_ct.pet.uid,) if chest.pet_ct else ()
     return Result(
