@@ -15,7 +15,7 @@ from cbir_node.analyses.nodule.shapes import center_of
 from testkit.chest_scans import chest_ct
 from testkit.marked_chests import anatomy_without, detector_without, read_scans, tally
 
-_CHANGES = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.5)
+_CHANGES = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0)
 
 
 def main() -> None:

@@ -52,3 +52,5 @@ def test_the_pet_cts_nodule_without_uptake_is_reported_with_its_suv(real_data):
     assert nodule.measurements["diameter_mm"] == pytest.approx(18, abs=3)
     assert 0.2 < nodule.measurements["suv_max"] < 1.5
     assert nodule.attributes["side"] == "right" and not nodule.doubtful
+    # Breathing has cut the left dome of the diaphragm loose. It is no mass.
+    assert [one.attributes["side"] for one in findings if one.measurements["diameter_mm"] > 30] == ["right"]

@@ -25,13 +25,13 @@ class Classifier(nn.Module):
 
 def screen() -> Classifier:
     """The cheap network that sees every candidate, and discards nine in ten."""
-    return Classifier(nn.Sequential(_layer(1, 16, 3, 3), _layer(16, 32, 2, 2), _layer(32, 48, 2)), 48 * 8, 48)
+    return Classifier(nn.Sequential(_layer(1, 16, 3, 2), _layer(16, 32, 2, 2), _layer(32, 48, 2)), 48 * 8, 48)
 
 
 def judge() -> Classifier:
     """The network that decides on what the screen lets through."""
-    layers = nn.Sequential(_layer(1, 16, 4, 2), _layer(16, 32, 3), _layer(32, 48, 3), _layer(48, 64, 3))
-    return Classifier(layers, 64 * 8, 64)
+    layers = nn.Sequential(_layer(1, 32, 4, 2), _layer(32, 64, 2, 2), _layer(64, 96, 2), _layer(96, 96, 2))
+    return Classifier(layers, 96 * 8, 96)
 
 
 class Outliner(nn.Module):
@@ -39,7 +39,7 @@ class Outliner(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.fine = _layer(2, 8, 1)
+        self.fine = nn.Conv3d(2, 8, 1)
         self.middle = nn.Sequential(_layer(2, 16, 4, 2, 1), _layer(16, 16, 3, 1, 1))
         self.coarse = nn.Sequential(_layer(16, 32, 2, 2), _layer(32, 32, 3, 1, 1), _layer(32, 32, 3, 1, 1))
         self.size = nn.Linear(1, 16)

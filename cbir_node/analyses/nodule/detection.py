@@ -9,6 +9,7 @@ from cbir_node.analyses.chest.anatomy import ChestAnatomy, Part
 from cbir_node.analyses.chest.masses import Opacity, find_opacities
 from cbir_node.analyses.nodule.candidates import contains, find_candidates, standard_copy
 from cbir_node.analyses.nodule.detector import Detector
+from cbir_node.analyses.nodule.measuring import SOLID, measure
 from cbir_node.analyses.nodule.shapes import center_of, overlap, radius_of, voxels_mm, widened
 from cbir_node.imaging.diameters import axial_diameters_mm
 from cbir_node.imaging.volume import Volume
@@ -19,6 +20,7 @@ MOST_NODULES = 100
 _DOUBT_LOGITS = 1.0
 _MASS_MM = 30.0
 _MASS_RIM_MM = 3.0
+_LARGEST_LEARNED_MM = 42.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +35,7 @@ def detect(ct: Volume, anatomy: ChestAnatomy, detector: Detector) -> list[Lesion
     """Find the nodules, the masses and any widespread opacity."""
     sure = detector.threshold + _DOUBT_LOGITS
     nodules = [Lesion(mask, doubtful=logit < sure) for mask, logit in find_nodules(ct, anatomy, detector)]
-    return merged(nodules, find_opacities(ct, anatomy))
+    return merged([one for one in nodules if not _is_unlikely_mass(ct, one)], find_opacities(ct, anatomy))
 
 
 def find_nodules(ct: Volume, anatomy: ChestAnatomy, detector: Detector) -> list[tuple[Volume, float]]:
@@ -72,6 +74,18 @@ def merged(nodules: Sequence[Lesion], opacities: Sequence[Opacity]) -> list[Lesi
             doubtful = opacity.doubtful and all(part.doubtful for part in whole)
             large.append(Lesion(opacity.mask, doubtful, widespread=opacity.widespread))
     return large + kept
+
+
+def _is_unlikely_mass(ct: Volume, nodule: Lesion) -> bool:
+    """Tell a doubtful solid finding that is larger than nearly all that the judge has seen.
+
+    That is left to the chest's search for masses. Breathing can make one of the dome of the diaphragm.
+    """
+    return (
+        nodule.doubtful
+        and axial_diameters_mm(nodule.mask)[0] > _LARGEST_LEARNED_MM
+        and measure(ct, nodule.mask).texture == SOLID
+    )
 
 
 def _is_plausible(mask: Volume, anatomy: ChestAnatomy) -> bool:
