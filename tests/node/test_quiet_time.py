@@ -1,17 +1,19 @@
 """A study is examined during its quiet time, and nothing of that shows before the time is over."""
 
 import threading
+import time
 from contextlib import nullcontext
 from functools import partial
 
 import pytest
 
 from cbir_node.dicom.files.synthesis import SyntheticStudy
+from cbir_node.imaging.cores import in_parallel
 from cbir_node.services.archive.confirming import Confirmer
 from cbir_node.services.intake import cataloging, quiet_time
 from cbir_node.services.intake.queue import EARLY, reclaim_silent
 from cbir_node.services.learning import background_jobs
-from cbir_node.services.pipeline import analyze
+from cbir_node.services.pipeline import analyze, early
 from cbir_node.services.runtime import work
 from cbir_node.store.queries import jobs, studies
 from cbir_node.store.tables.jobs import Priority
@@ -115,6 +117,19 @@ def test_a_worker_that_holds_a_result_takes_other_work(quick):
     for lease in (second, first):
         work.run(quick.node, lease)
     assert second.kind == EARLY and quick.record(other.uid)["state"] == "analyzed"
+    assert end_the_wait(quick)["state"] == "analyzed"
+
+
+def test_a_result_that_waits_lends_no_cores_to_other_work(quick, monkeypatch):
+    is_waiting, pause_s = threading.Event(), early._pause_s
+    monkeypatch.setattr(early, "_pause_s", lambda *arguments: is_waiting.set() or pause_s(*arguments))
+    monkeypatch.setattr(work, "available_cores", lambda: 4)
+    quick.receive(IMAGES)
+    wait(quick, 6)
+    assert is_waiting.wait(PATIENCE_S)
+    assert set(in_parallel(lambda _: time.sleep(0.01) or threading.get_ident(), range(8))) == {
+        threading.get_ident()
+    }
     assert end_the_wait(quick)["state"] == "analyzed"
 
 

@@ -28,9 +28,8 @@ class HeldResult:
     basis: object
     """All that the examination depends on."""
 
-    def conclude_when_due(self, node: Node, lease: Lease) -> None:
-        while pause_s := _pause_s(node, lease):
-            time.sleep(pause_s)
+    def conclude(self, node: Node, lease: Lease) -> None:
+        """File and report the result, once `wait_until_due` has returned, if it is still current."""
         versions = _norm_versions(node)
         with node.database.reading() as session:
             material = Material.of(session, lease.subject)
@@ -56,6 +55,13 @@ def examine_early(node: Node, lease: Lease) -> HeldResult | None:
         _has_rehearsed.set()
         rehearse_report(node, material.study, examination)
     return HeldResult(examination, basis)
+
+
+def wait_until_due(node: Node, lease: Lease) -> bool:
+    """Sleep until the early job has become the study's analysis. Raises `LeaseLost` if it is cancelled."""
+    while pause_s := _pause_s(node, lease):
+        time.sleep(pause_s)
+    return True
 
 
 def _pause_s(node: Node, lease: Lease) -> float:

@@ -17,7 +17,7 @@ from cbir_node.services.intake.queue import ANALYZE, EARLY, put_back
 from cbir_node.services.learning import background_jobs
 from cbir_node.services.node import Node
 from cbir_node.services.pipeline.analyze import analyze_study
-from cbir_node.services.pipeline.early import HeldResult, examine_early
+from cbir_node.services.pipeline.early import HeldResult, examine_early, wait_until_due
 from cbir_node.services.states import change_state
 from cbir_node.store.queries import jobs, studies
 from cbir_node.store.queries.jobs import Lease, LeaseLost
@@ -80,7 +80,8 @@ def drop_early_results(node: Node) -> None:
 
 
 def _hold(node: Node, lease: Lease, held: HeldResult) -> None:
-    _attempt(node, lease, partial(_analyze, conclude=held.conclude_when_due))
+    if _attempt(node, lease, wait_until_due, cores=1):  # spare cores would go to the worker's other job
+        _attempt(node, lease, partial(_analyze, conclude=held.conclude))
     _holding.discard(lease)
 
 
@@ -102,10 +103,12 @@ def _cores(node: Node, lease: Lease) -> int:
     return available_cores() if is_awaited and is_alone else 1
 
 
-def _attempt(node: Node, lease: Lease, handler: Callable[[Node, Lease], Made]) -> Made | None:
+def _attempt(
+    node: Node, lease: Lease, handler: Callable[[Node, Lease], Made], cores: int | None = None
+) -> Made | None:
     job = "Study %d" if lease.kind in (ANALYZE, EARLY) else f"The {lease.kind} job %d"
     try:
-        with _meanwhile(partial(_beat, node, lease)), using_cores(_cores(node, lease)):
+        with _meanwhile(partial(_beat, node, lease)), using_cores(cores or _cores(node, lease)):
             return handler(node, lease)
     except LeaseLost:
         log.info(f"{job} was overtaken, and its result dropped.", lease.subject)
