@@ -20,7 +20,7 @@ from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.studies import StudyRow
 
 _MOST_NAMED = 20
-_READ_AT_ONCE, _WRITTEN_AT_ONCE = 1000, 250
+_READ_AT_ONCE, _WRITTEN_AT_ONCE = 1000, 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ def _store(node: Node, categories: Mapping[int, str]) -> int:
     changed = 0
     for ids in in_turns(list(categories), _WRITTEN_AT_ONCE):
         with node.database.writing() as session:
-            rows = filter(None, map(cases.by_ids(session, ids).get, ids))
+            rows = filter(None, map(cases.by_ids(session, ids, with_studies=False).get, ids))
             new = {
                 row: categories[row.id] for row in rows if row.is_current and row.label != categories[row.id]
             }

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, func, select
-from sqlalchemy.orm import raiseload
+from sqlalchemy import ColumnElement, Select, bindparam, func, select
+from sqlalchemy.orm import lazyload, raiseload
 
 from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
@@ -54,8 +54,13 @@ def findings_of(row: CaseRow) -> tuple[Finding, ...]:
     return tuple(map(Finding.from_json, row.findings))
 
 
-def by_ids(session: Session, ids: Collection[int]) -> dict[int, CaseRow]:
-    return {row.id: row for row in session.scalars(select(CaseRow).where(CaseRow.id.in_(ids)))}
+def by_ids(session: Session, ids: Collection[int], *, with_studies: bool = True) -> dict[int, CaseRow]:
+    return {row.id: row for row in session.scalars(_rows(with_studies).where(CaseRow.id.in_(ids)))}
+
+
+def _rows(with_studies: bool) -> Select[CaseRow]:
+    """Select cases. Loading each with its study and that study's results costs more than the case."""
+    return select(CaseRow) if with_studies else select(CaseRow).options(lazyload(CaseRow.study))
 
 
 def searchable_by_ids(session: Session, ids: Collection[int]) -> dict[int, CaseRow]:
@@ -81,9 +86,11 @@ def involving(session: Session, study_id: int) -> list[CaseRow]:
     return involving_any(session, [study_id])[study_id]
 
 
-def involving_any(session: Session, study_ids: Collection[int]) -> dict[int, list[CaseRow]]:
+def involving_any(
+    session: Session, study_ids: Collection[int], *, with_studies: bool = True
+) -> dict[int, list[CaseRow]]:
     """List the cases that involve each of these studies, by the study's id."""
-    query = select(CaseRow).where(CaseRow.study_id.in_(study_ids) | CaseRow.partner_id.in_(study_ids))
+    query = _rows(with_studies).where(CaseRow.study_id.in_(study_ids) | CaseRow.partner_id.in_(study_ids))
     found: dict[int, list[CaseRow]] = {one: [] for one in study_ids}
     for row in session.scalars(query.order_by(CaseRow.anchor.nulls_first(), CaseRow.id)):
         for study_id in found.keys() & row.study_ids:

@@ -44,7 +44,8 @@ def set_labels(session: Session, wanted: Mapping[CaseRow, str | None]) -> dict[t
 
 def relabel(session: Session, *study_ids: int) -> None:
     """Copy to each of these studies' cases the newest label that applies to it."""
-    rows = [row for own in cases.involving_any(session, study_ids).values() for row in own if row.is_current]
+    involved = cases.involving_any(session, study_ids, with_studies=False)
+    rows = [row for own in involved.values() for row in own if row.is_current]
     held = _by_study(session, {owner for row in rows for owner in row.study_ids})
     for row in rows:
         labels = [label for owner in row.study_ids for label in held[owner] if _applies(label, row)]
