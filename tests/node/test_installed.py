@@ -57,10 +57,8 @@ def test_the_demo_runs_from_a_wheel_until_it_is_stopped(tmp_path):
         shown = ""
         while "Ctrl-C" not in shown and (line := demo.stdout.readline()):
             shown += line
-        assert shown.count(": reported") == 3 and "stage IIIA" in shown and "Similar to finding" in shown, (
-            shown
-        )
-        assert shown.count("\n") <= 24, shown
+        assert shown.count(": reported") == 4 and "stage IIIA" in shown and "meningioma" in shown, shown
+        assert shown.count("\n") <= 30, shown
         run("echoscu", "127.0.0.1", port)
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0

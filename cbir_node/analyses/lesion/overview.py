@@ -77,7 +77,7 @@ class Overview:
     @cached_property
     def extent_mm(self) -> NDArray[np.float64]:
         """The largest piece's size along the rows and along the columns."""
-        return np.asarray(np.ptp(np.argwhere(self.bodies[0]), axis=0) + 1) * self.spacing_mm
+        return np.asarray((np.ptp(np.argwhere(self.bodies[0]), axis=0) + 1) * self.spacing_mm)
 
     @cached_property
     def from_point_mm(self) -> NDArray[np.float64]:
