@@ -31,14 +31,21 @@ class Band:
                 self.blocks.append((made, read, np.array(weights[made, read], dtype=np.float32)))
 
 
-def along_axes(values: NDArray[Any], z: Band, y: Band, x: Band) -> NDArray[np.float32]:
-    """Apply one band of weights along each of the last three axes, a slab at a time to stay in the cache."""
+def along_axes(
+    values: NDArray[Any], z: Band, y: Band, x: Band, least: float | None = None
+) -> NDArray[np.float32]:
+    """Apply one band of weights along each of the last three axes, a slab at a time to stay in the cache.
+
+    Values below `least` are first raised to it.
+    """
     *leading, _, rows, columns = values.shape
     result = np.empty((*leading, z.length, y.length, x.length), dtype=np.float32)
 
     def fill(block: tuple[slice, slice, NDArray[np.float32]]) -> None:
         slices, source, z_weights = block
         slab = np.ascontiguousarray(values[..., source, :, :], dtype=np.float32)
+        if least is not None:
+            slab = np.maximum(slab, np.float32(least))
         planes = z_weights @ slab.reshape(*slab.shape[:-2], rows * columns)
         count = math.prod(planes.shape[:-1])
         lines = np.empty((count, y.length, columns), dtype=np.float32)

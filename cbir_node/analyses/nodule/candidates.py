@@ -11,7 +11,7 @@ from cbir_node.analyses.nodule.roundness import roundest_points
 from cbir_node.imaging import masks
 from cbir_node.imaging.cores import in_parallel
 from cbir_node.imaging.resampling import AIR_HU
-from cbir_node.imaging.smoothing import Band, smoothed
+from cbir_node.imaging.smoothing import Band, along_axes, smoothed
 from cbir_node.imaging.volume import Volume
 
 _STEP_MM = 1.25
@@ -24,7 +24,8 @@ _LEAST_CURVATURE_HU = 9.0
 _DENSEST_HU = 100.0
 """Denser tissue is cut to this, so that ribs and contrast do not outshine a nodule beside them."""
 _MOST_PER_SCALE = 3000
-_SLAB = 8
+_LEAST_HU = -1100.0
+"""Padding outside the field of view is raised to this."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,15 +49,7 @@ def standard_copy(ct: Volume, region: Volume) -> Volume:
     slice_blur_mm = max(_LEAST_SLICE_BLUR_MM**2 - (spacing_mm[0] / 2) ** 2, 0) ** 0.5
     blurs_mm = slice_blur_mm, _IN_PLANE_BLUR_MM, _IN_PLANE_BLUR_MM
     z, y, x = map(_resampling_band, near.values.shape, spacing_mm, blurs_mm)
-    planes = np.empty((len(near.values), y.length, x.length), np.float32)
-
-    def shrink(start: int) -> None:
-        slab = np.maximum(near.values[start : start + _SLAB], np.float32(-1100))
-        rows = y.times(slab).reshape(len(slab) * y.length, -1)
-        planes[start : start + _SLAB] = x.after(rows).reshape(len(slab), y.length, x.length)
-
-    in_parallel(shrink, range(0, len(planes), _SLAB))
-    values = z.times(planes.reshape(len(planes), -1)).reshape(z.length, y.length, x.length)
+    values = along_axes(near.values, z, y, x, least=_LEAST_HU)
     return Volume(values, near.index_to_patient_mm @ np.diag([*(_STEP_MM / spacing_mm), 1]))
 
 
