@@ -22,6 +22,7 @@ from cbir_node.store.queries import cases, counters, embeddings
 from cbir_node.store.tables.cases import CaseRow, EmbeddingRow
 from cbir_node.store.tables.results import FindingRow, ResultRow
 from cbir_node.store.tables.studies import StudyRow
+from testkit.stored_cases import searchable_cases
 
 SHARES = {"nodule": 0.6, "thorax": 0.3, "brain": 0.1}
 """Of a mixed index."""
@@ -46,7 +47,7 @@ def add_copies(node: Node, name: str, count: int, *, is_whole: bool = True) -> l
     """
     analysis, model, rng = node.analyses[name], node.index.model(name), np.random.default_rng(0)
     with node.database.reading() as session:
-        originals = list(cases.searchable(session, name, analysis.feature_version))
+        originals = list(searchable_cases(session, name, analysis.feature_version))
         descriptors = cases.descriptors(session, [row.id for row in originals])
         first = 1 + max(session.scalar(select(func.max(table.id))) for table in (StudyRow, CaseRow))
     sources = [originals[n % len(originals)] for n in range(min(count, DESCRIBED))]

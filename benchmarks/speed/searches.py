@@ -14,11 +14,11 @@ from cbir_node.domain.case import Blocks
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.services.search.index import View
 from cbir_node.services.search.similar_cases import search
-from cbir_node.store.queries import cases
 from cbir_node.store.queries.cases import Shelf
 from cbir_node.store.tables.cases import CaseRow
 from testkit.large_index import add_copies, index_synthetic
 from testkit.sites import Site
+from testkit.stored_cases import searchable_cases
 
 _NODULES, _STUDIES, _QUERIES = 1_000_000, 100_000, 20
 
@@ -30,7 +30,7 @@ def searching(folder: Path, repeats: int) -> Iterator[str]:
     def filled(name: str, count: int) -> tuple[list[CaseRow], View]:
         add_copies(node, name, count, is_whole=False)
         with node.database.reading() as session:
-            stored = cases.searchable(session, name, node.analyses[name].feature_version)
+            stored = searchable_cases(session, name, node.analyses[name].feature_version)
             queries = [row for _, row in zip(range(5 * _QUERIES), stored, strict=False)][-_QUERIES:]
         return queries, node.index.view(Shelf.of(queries[0]))
 

@@ -13,9 +13,9 @@ from cbir_node.services.runtime.chores import Chore, run_chores
 from cbir_node.services.runtime.clerk import Clerk
 from cbir_node.services.runtime.crawler import Crawler
 from cbir_node.services.search.records import status_records
-from cbir_node.store.queries import cases
 from testkit.programs import until
 from testkit.sites import Site
+from testkit.stored_cases import searchable_cases
 from tests.archive.archives import StandIn
 from tests.archive.holdings import Spots
 
@@ -98,4 +98,4 @@ class Crawling(Site):
     def _cases(self):
         version = self.node.analyses["nodule"].feature_version
         with self.node.database.reading() as session:
-            return [(row.study.uid, row.key) for row in cases.searchable(session, "nodule", version)]
+            return [(row.study.uid, row.key) for row in searchable_cases(session, "nodule", version)]

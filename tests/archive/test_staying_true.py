@@ -18,6 +18,7 @@ from cbir_node.services.runtime import schedule, work
 from cbir_node.store.queries import cases, labels, models, outbox, studies
 from testkit.programs import postgresql, until
 from testkit.sites import Bench
+from testkit.stored_cases import searchable_cases
 from tests.archive.archives import send
 from tests.archive.holdings import DAY, Spots, chest, identity, series
 from tests.archive.test_crawling import daily, uids
@@ -257,7 +258,7 @@ def test_after_an_upgrade_cases_are_described_again_from_their_working_sets(tmp_
     bench.wait()
     assert listed_for(bench, 0) == before
     with bench.node.database.reading() as session:
-        renewed = [row.id for row in cases.searchable(session, "nodule", 2)]
+        renewed = [row.id for row in searchable_cases(session, "nodule", 2)]
         assert len(renewed) == 12 and np.all(cases.descriptors(session, renewed)[1]["top"] == 100)
     schedule.tick(bench.node)
     assert not work.has_work(bench.node)  # the damaged one is not tried forever

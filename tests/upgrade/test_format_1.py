@@ -18,6 +18,7 @@ from cbir_node.store.queries import cases, corrections, models, verdicts
 from testkit import release
 from testkit.programs import storescp
 from testkit.sites import Bench
+from testkit.stored_cases import searchable_cases
 from tests.web.support import client_of, listed_keys, log_in, record, text_of
 
 
@@ -68,7 +69,7 @@ def test_everything_is_there_under_the_same_keys(filled, held, tmp_path, databas
         assert holds(new, old), old["accession"]
 
     with node.database.reading() as session:
-        rows = {row.key: row for name in node.analyses for row in cases.searchable(session, name, 1)}
+        rows = {row.key: row for name in node.analyses for row in searchable_cases(session, name, 1)}
         judged = [one for name in node.analyses for one in verdicts.newest(session, name, 99)]
         logs = [[row.kind for row in corrections.log(session, number)] for number in (2, 3, 5)]
         assert {name: models.live(session, name, 1).version for name in held["models"]} == held["models"]

@@ -8,6 +8,7 @@ from cbir_node.retrieval import preferences
 from cbir_node.retrieval.model import Model
 from cbir_node.services.learning import training
 from cbir_node.store.queries import cases, verdicts
+from testkit.stored_cases import searchable_cases
 from testkit.studies import pet_ct
 from tests.web.support import client_of, record
 
@@ -29,7 +30,7 @@ def test_training_moves_other_patients_lists_toward_the_preferred_property(stock
             row.key: next(one for one in cases.findings_of(row) if region in (None, one.name)).measurements[
                 measurement
             ]
-            for row in cases.searchable(session, name, node.analyses[name].feature_version)
+            for row in searchable_cases(session, name, node.analyses[name].feature_version)
         }
 
     def verdicts(accessions, count):

@@ -16,6 +16,7 @@ from cbir_node.services.intake.retention import purge_expired
 from cbir_node.services.reader.lookup import similar_records
 from cbir_node.store.queries import cases, studies
 from cbir_node.web.schemas import StudyRecord
+from testkit.stored_cases import searchable_cases
 from testkit.studies import altered, block, chest, images_of, pet_ct
 from tests.web.support import audit_rows, client_of, listed_keys, log_in, record, text_of, unpacked
 
@@ -126,7 +127,7 @@ def test_a_label_is_set_and_summed_up_beside_its_share_of_the_index(stocked, cli
         assert client.put(f"/api/cases/{key}/label", json={"label": label}).status_code == 204
     assert client.put(f"/api/cases/{keys[0]}/label", json={"label": "Mr Doe's cancer"}).status_code == 409
     with stocked.node.database.reading() as session:
-        labelled = sum(bool(row.label) for row in cases.searchable(session, "thorax", 1))
+        labelled = sum(bool(row.label) for row in searchable_cases(session, "thorax", 1))
     assert f"stage IV 3 of 4 (75%) index {3 / labelled:.0%}" in text_of(
         client.get(f"/lookup?accession={THORAX}")
     )

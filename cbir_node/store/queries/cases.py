@@ -155,13 +155,6 @@ def listing(session: Session, analysis: str, feature_version: int) -> Iterator[L
         yield Listed(case_id, group, label, uid, study_aliases(study_id, Patient(*fields), digests))
 
 
-def searchable(session: Session, analysis: str, feature_version: int) -> Iterator[CaseRow]:
-    query = (
-        select(CaseRow).where(CaseRow.is_of(analysis, feature_version), IS_SEARCHABLE).order_by(CaseRow.id)
-    )
-    return iter(session.scalars(query.execution_options(yield_per=_PAGE)))
-
-
 def count_searchable(session: Session) -> dict[str, int]:
     query = select(CaseRow.analysis, func.count()).where(IS_SEARCHABLE).group_by(CaseRow.analysis)
     return dict(session.execute(query).all())

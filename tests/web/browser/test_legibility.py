@@ -4,7 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from cbir_node.demo.phantoms.chest_lesions import Pattern
-from cbir_node.store.queries import cases, counters
+from cbir_node.store.queries import counters
+from testkit.stored_cases import searchable_cases
 from testkit.studies import pet_ct
 from tests.web.browser.people import cut_off, press, serious_faults, visit
 
@@ -39,7 +40,7 @@ def test_nothing_is_cut_off_and_the_figures_start_in_view(page, width, height):
 def test_a_match_says_what_it_lacks_and_how_it_differs(page, ward):
     ward.analyze(pet_ct(7, seed=2, pattern=Pattern("right", "lung", "same side")))
     with ward.node.database.writing() as session:
-        for row in cases.searchable(session, "thorax", ward.node.analyses["thorax"].feature_version):
+        for row in searchable_cases(session, "thorax", ward.node.analyses["thorax"].feature_version):
             if row.study.accession.startswith("COPY"):
                 row.findings = [
                     one | {"attributes": one["attributes"] | {"side": "midline"}} for one in row.findings
