@@ -86,7 +86,7 @@ def closed(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
 
 def bounding_box(mask: Mask, margin: ArrayLike = 0) -> Box:
     """Find the index ranges of a mask that is not empty, widened by a margin in voxels and clipped."""
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     seen = mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)
     z, y, x = (
         slice(max(present[0] - extra, 0), min(present[-1] + 1 + extra, size))
@@ -111,7 +111,7 @@ def center(mask: Mask) -> NDArray[np.float64]:
 
 def among(labels: NDArray[np.uint8], *wanted: int) -> Mask:
     """Tell which voxels have one of a few labels. Held against an enum's member, numpy would widen them."""
-    return reduce(np.logical_or, (labels == int(label) for label in wanted))
+    return np.asarray(reduce(np.logical_or, (labels == int(label) for label in wanted)))
 
 
 def paint(labels: NDArray[np.uint8], where: Mask, label: int) -> None:

@@ -78,7 +78,7 @@ def tissue_shares(lungs: Lungs, networks: Sequence[Path] = NETWORKS) -> Shares:
         shares = run_network(networks[index], resample(ct, grid, outside=AIR_HU).values[None, None])[0][0]
         for axis, own, start in zip((3, 2, 1), all_cells, first, strict=True):
             shares = shares.take((own - start).astype(int), axis, mode="clip")
-        return shares
+        return np.asarray(shares)
 
     cells = np.mean(in_parallel(run, range(len(networks))), axis=0)
     x, y, z = (
