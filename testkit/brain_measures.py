@@ -11,7 +11,6 @@ from cbir_node.analyses.brain.cohort import Cohort
 from cbir_node.analyses.brain.features import anatomy, pet_features
 from cbir_node.analyses.brain.reference_groups import SHIPPED, fitted_norms
 from cbir_node.analyses.brain.report import judged
-from cbir_node.analyses.brain.training import combined
 from cbir_node.analyses.brain.working_set import MappedBrain
 from cbir_node.domain.case import Blocks, Case
 from cbir_node.domain.result import Result
@@ -19,7 +18,7 @@ from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.smoothing import gaussian, mean_within
 from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.gallery import Gallery
-from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.model import Model, combined
 from testkit.heads import LabelledHead
 
 _SCANNERS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.thorax import baselines
-from cbir_node.analyses.thorax.key_images import key_images
+from cbir_node.analyses.thorax.pictures import key_images
 from cbir_node.analyses.thorax.reading import read
 from cbir_node.demo.phantoms.chest_study import Lesion
 from cbir_node.domain.case import Blocks

@@ -9,6 +9,7 @@ from enum import IntEnum, StrEnum, auto
 from functools import lru_cache
 
 from cbir_node.domain.patient import Patient
+from cbir_node.domain.spelling import without_accents
 
 MOST_LETTERS = 200_000
 """Of one entry's text, which is about sixty pages. The rest is cut off, and the text says so."""
@@ -111,7 +112,5 @@ def is_about(stated: Patient, patient: Patient, holders: Collection[Patient]) ->
 def _respelled(patient: Patient) -> Patient:
     """Add the name's spellings in ASCII, to which many DICOM and HL7 systems are limited."""
     name = unicodedata.normalize("NFC", patient.name).casefold()
-    spellings = (unicodedata.normalize("NFKD", one) for one in (name, name.translate(_WRITTEN_OUT)))
-    return replace(
-        patient, name="=".join([name, *(re.sub(r"[\u0300-\u036f]", "", one) for one in spellings)])
-    )
+    spellings = map(without_accents, (name, name.translate(_WRITTEN_OUT)))
+    return replace(patient, name="=".join([name, *spellings]))

@@ -83,12 +83,19 @@ def in_parallel(work: Callable[[Item], First], items: Iterable[Item]) -> list[Fi
                 return
             try:
                 if waiting and _spare.take():
-                    thread = threading.Thread(target=assist, name="spare core", daemon=True)
-                    thread.start()
-                    threads.append(thread)
+                    start_assistant()
                 results[index] = work(item)
             except BaseException as error:  # noqa: BLE001 - raised below, in the caller's thread
                 errors[index] = error
+
+    def start_assistant() -> None:
+        thread = threading.Thread(target=assist, name="spare core", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # no memory for its stack, so this thread does the work
+            _spare.add(1)
+        else:
+            threads.append(thread)
 
     def assist() -> None:
         work_off()

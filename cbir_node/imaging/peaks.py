@@ -30,7 +30,7 @@ def find_hills(
     padded = np.pad(values.astype(np.float32, copy=False), 1, constant_values=floor)
     flat = padded.ravel()
     above = np.flatnonzero(flat > floor)
-    order = above[np.argsort(-flat[above])]
+    order = above[np.argsort(-flat[above], kind="stable")]
     strides = np.array(padded.strides) // padded.itemsize
     basins, owners, summits, saddles = _flood(flat, order, np.append(strides, -strides), depth, share, base)
     is_hill = owners == np.arange(len(owners))

@@ -5,9 +5,11 @@ from typing import Any, Literal
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.itk import to_itk
+from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Volume
 
 Transform = NDArray[np.float64]
@@ -70,3 +72,16 @@ def correlation(first: NDArray[np.floating], second: NDArray[np.floating]) -> fl
     if first.size < 2 or not (first.std() > 0 and second.std() > 0):
         return 0.0
     return float(np.corrcoef(first, second)[0, 1])
+
+
+def inverse(transform: Transform) -> Transform:
+    return np.linalg.inv(transform).astype(np.float64)
+
+
+def center_of_mass_mm(volume: Volume) -> NDArray[np.float64]:
+    return volume.grid.to_patient(ndimage.center_of_mass(volume.values + 1e-6))
+
+
+def covered(fixed: Volume, moving: Volume) -> NDArray[np.bool_]:
+    """Tell which voxels of one volume lie within the other's field of view."""
+    return resample(moving.with_values(np.ones(moving.values.shape, bool)), fixed.grid).values

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,3 +35,12 @@ class Model:
     def load(cls, folder: Path) -> "Model":
         with np.load(folder / "arrays.npz", allow_pickle=False) as arrays:
             return cls(dict(arrays), json.loads((folder / "manifest.json").read_text()))
+
+
+def combined(parts: Iterable[Model]) -> Model:
+    """Join the arrays and manifests of several models. Of two with one name, the later stands."""
+    parts = list(parts)
+    return Model(
+        {name: array for part in parts for name, array in part.arrays.items()},
+        {name: facts for part in parts for name, facts in part.manifest.items()},
+    )

@@ -10,6 +10,7 @@ from cbir_node.retrieval.quality import Indices, at_most
 
 Weights = NDArray[np.float32]
 
+_ROUNDS = 3
 _MOST_ANCHORS = 500
 _PARTNERS = 6
 _ROUNDING = 0.5
@@ -47,7 +48,6 @@ def learn_weights(
     stiffness: float,
     *,
     twins: ArrayLike | None = None,
-    rounds: int = 3,
 ) -> Weights:
     """Learn weights under which cases of other patients are nearer when their labels are equal.
 
@@ -57,7 +57,7 @@ def learn_weights(
     classes, owners = np.unique(labels, return_inverse=True)[1], np.asarray(patients)
     repeats = np.full(len(classes), -1) if twins is None else np.asarray(twins)
     weights, rng = prior, np.random.default_rng(0)
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         gaps = []
         for anchor in at_most(np.arange(len(classes)), _MOST_ANCHORS).tolist():
             others = rng.permutation(np.flatnonzero(owners != owners[anchor]))

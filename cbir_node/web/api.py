@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from cbir_node.domain.kinds import Correction
 from cbir_node.services.access import audit
 from cbir_node.services.admin import overview, settling
-from cbir_node.services.reader import annotations, closeups, correcting, fetching, lookup, study_list
+from cbir_node.services.reader import closeups, correcting, feedback, fetching, lookup, study_list
 from cbir_node.services.reader.series import slice_voxels
 from cbir_node.services.search.study_keys import is_one_patient
 from cbir_node.store.queries.study_lists import Selection
@@ -125,16 +125,14 @@ def key_image(node: OwnNode, user: Reader, key: str, number: Id) -> Response:
 @router.put("/cases/{key}/label", status_code=204)
 def set_label(node: OwnNode, user: Reader, key: str, body: schemas.Label) -> None:
     """Set a case's label. With `was`, a label that someone else set meanwhile gives 409 and stays."""
-    seen = (
-        annotations.Seen(body.was or None, body.finding or None) if "was" in body.model_fields_set else None
-    )
-    annotations.set_label(node, user, key, body.label or None, seen)
+    seen = feedback.Seen(body.was or None, body.finding or None) if "was" in body.model_fields_set else None
+    feedback.set_label(node, user, key, body.label or None, seen)
 
 
 @router.put("/cases/{key}/feedback/{match_key}", status_code=204)
 def give_feedback(node: OwnNode, user: Reader, key: str, match_key: str, body: schemas.Feedback) -> None:
     """Say whether a match is similar to the case. `train` learns from it."""
-    annotations.give_feedback(node, user, key, match_key, body.similar)
+    feedback.give_feedback(node, user, key, match_key, body.similar)
 
 
 @router.get("/conflicts")

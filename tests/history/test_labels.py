@@ -12,7 +12,7 @@ from cbir_node.domain.finding import Finding
 from cbir_node.services.history.diagnoses import stated_label
 from cbir_node.services.history.wording import statements
 from cbir_node.services.learning.synonyms import Synonyms
-from cbir_node.services.reader import annotations
+from cbir_node.services.reader import feedback
 from cbir_node.store.queries import cases, studies
 from testkit.filed_cases import add_study
 from testkit.written_reports import coded, oru
@@ -96,10 +96,10 @@ def test_what_a_reader_said_stands(ward):
     ward.scan(STUDY)
     key = ward.cases(STUDY)[0].key
     ward.tell(oru(SHE, CANCER), oru(SHE, CANCER, order="2", day="20240302"))
-    annotations.set_label(ward.node, OPERATOR, key, None)
+    feedback.set_label(ward.node, OPERATOR, key, None)
     ward.settle()
     assert ward.labels(STUDY) == [None]
-    annotations.set_label(ward.node, OPERATOR, key, "benign")
+    feedback.set_label(ward.node, OPERATOR, key, "benign")
     ward.tell(oru(SHE, CANCER, order="3", day="20240303"), oru(SHE, status="X", sent="20240307"))
     assert ward.labels(STUDY) == ["benign"] and ward.history(STUDY).source is None
 

@@ -13,7 +13,7 @@ from cbir_node.domain.identity import Lesion, same_lesions
 from cbir_node.services.access.audit import Actor
 from cbir_node.services.admin.indexing import index_study
 from cbir_node.services.admin.retrying import retry
-from cbir_node.services.reader import annotations, correcting
+from cbir_node.services.reader import correcting, feedback
 from cbir_node.services.reader.lookup import similar_records
 from cbir_node.store.queries import verdicts
 from testkit.sites import Bench
@@ -158,7 +158,7 @@ class Reader:
             self.undo(rng.choice(list(self.log)))
         elif action == "label" and cases:
             case, category = rng.choice(sorted(cases)), rng.choice(["benign", "malignant", None])
-            annotations.set_label(self.node, READER, cases[case], category)
+            feedback.set_label(self.node, READER, cases[case], category)
             if case[0] == "hot":  # one case of all its tumors has one label
                 self.labels = {
                     one: label for one, label in self.labels.items() if one[0] != "hot" or one not in expected
@@ -166,7 +166,7 @@ class Reader:
             self.labels[case] = category
         elif action == "verdict" and (dots := sorted(one for one in cases if one[0] == "dots")):
             self.verdicts[case := rng.choice(dots)] = rng.random() < 0.5
-            annotations.give_feedback(self.node, READER, cases[case], self.match, self.verdicts[case])
+            feedback.give_feedback(self.node, READER, cases[case], self.match, self.verdicts[case])
         elif action == "ct":
             self.in_ct = set(rng.sample(sorted(set(PLANTED) - {"only hot"}), 5))
             self.send(1, "CT", self.in_ct)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.services.access.audit import Actor
 from cbir_node.services.node import Node
-from cbir_node.services.reader.annotations import set_label
+from cbir_node.services.reader.feedback import set_label
 from cbir_node.services.reader.lookup import similar_records
 from testkit.programs import until
 from testkit.studies import images_of, write

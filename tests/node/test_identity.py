@@ -24,7 +24,7 @@ from cbir_node.services.archive.listing import ListedStudy
 from cbir_node.services.delivery.sending import deliver_due
 from cbir_node.services.intake import cataloging
 from cbir_node.services.intake.retention import purge_expired
-from cbir_node.services.reader import annotations, correcting
+from cbir_node.services.reader import correcting, feedback
 from cbir_node.store.queries import outbox
 from cbir_node.store.tables.follow_ups import FollowUpRow
 from testkit.programs import assert_valid, storescp, until
@@ -41,7 +41,7 @@ AS_OTHER = replace(STUDY, patient=OTHER)
 
 def labelled(bench, study=STUDY):
     record = bench.analyze(series(study))
-    annotations.set_label(bench.node, OPERATOR, record["retrieval"][0]["key"], "benign", None)
+    feedback.set_label(bench.node, OPERATOR, record["retrieval"][0]["key"], "benign", None)
     return bench.record(study.uid)
 
 

@@ -9,7 +9,7 @@ from cbir_node.services.admin import forget
 from cbir_node.services.delivery.sending import deliver_due
 from cbir_node.services.intake.retention import purge_expired
 from cbir_node.services.learning import training
-from cbir_node.services.reader.annotations import give_feedback, set_label
+from cbir_node.services.reader.feedback import give_feedback, set_label
 from cbir_node.services.reader.lookup import similar_records, todays_records
 from cbir_node.services.search.filters import Filters
 from cbir_node.services.search.records import status_records

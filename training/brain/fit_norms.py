@@ -13,10 +13,9 @@ from cbir_node.analyses.brain.person import Person
 from cbir_node.analyses.brain.pet import map_pet
 from cbir_node.analyses.brain.reference_groups import SHIPPED, fitted_norms
 from cbir_node.analyses.brain.t1 import map_t1
-from cbir_node.analyses.brain.training import combined
 from cbir_node.analyses.brain.working_set import MappedBrain
 from cbir_node.domain.case import Case
-from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.model import Model, combined
 from testkit.brain_measures import search_figures, with_scanner_shifts
 from testkit.data import real_data
 from testkit.heads import ixi_heads, real_pets

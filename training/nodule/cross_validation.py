@@ -12,7 +12,7 @@ from cbir_node.analyses.contract import Example
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.description import local_features
 from cbir_node.analyses.nodule.ratings import with_networks
-from cbir_node.analyses.nodule.similarity import fit_label_axes
+from cbir_node.analyses.nodule.training import fit_label_axes
 from cbir_node.domain.case import Blocks
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.model import Model

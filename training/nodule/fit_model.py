@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir_node.analyses.nodule import similarity
 from cbir_node.analyses.nodule.analysis import MODEL_FOLDER
 from cbir_node.analyses.nodule.description import RADII_MM
 from cbir_node.analyses.nodule.network import RayNetwork
 from cbir_node.analyses.nodule.ratings import RATINGS, RAYS_PER_VIEW, predict_ratings, with_networks
 from cbir_node.analyses.nodule.rays import Floats, cast_rays, channels, circle
+from cbir_node.analyses.nodule.training import fit_look, fit_topics
 from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import patient_folds
@@ -68,8 +68,8 @@ def fit_model(patches: Sequence[Patch], raters: Raters) -> Model:
     """Fit the axes and topics. Each case is seen as at a site: through networks that never saw it."""
     rays = np.stack([patch.descriptors["rays"] for patch in patches])
     logits = raters.unbiased_logits(patches)
-    base = with_networks(similarity.fit_look(logits, rays), raters.networks)
-    return similarity.fit_topics(base, as_examples(patches), logits)
+    base = with_networks(fit_look(logits, rays), raters.networks)
+    return fit_topics(base, as_examples(patches), logits)
 
 
 def _targets(patches: Sequence[Patch]) -> tuple[Floats, Floats]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from cbir_node.analyses.brain.blocks import modalities_of
 from cbir_node.analyses.brain.regions import Region
-from cbir_node.analyses.brain.wording import listing
 from cbir_node.analyses.contract import Embedded
 from cbir_node.domain.finding import Finding
+from cbir_node.domain.phrases import listing
 
 _SCAN = {"pet": "FDG PET", "mr": "MR"}
 _FEATURE = {"pet": "uptake", "mr": "gray matter volume"}

@@ -10,7 +10,12 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from cbir_node.analyses.brain.landmarks import midline_mm, pure_levels, to_template, ventricle_zones
+from cbir_node.analyses.brain.reference_structures import (
+    midline_mm,
+    pure_levels,
+    to_template,
+    ventricle_zones,
+)
 from cbir_node.analyses.brain.regions import cortex_numbers, numbers_of
 from cbir_node.analyses.brain.template import CEREBELLUM, VOXEL_MM, Template
 from cbir_node.analyses.brain.tissue import Image, Levels, ramp

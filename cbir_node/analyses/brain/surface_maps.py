@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from cbir_node.analyses.brain.landmarks import midline_mm, to_template
+from cbir_node.analyses.brain.reference_structures import midline_mm, to_template
 from cbir_node.analyses.brain.regions import cortex_numbers, numbers_of
 from cbir_node.analyses.brain.template import CEREBELLUM, Template
 from cbir_node.analyses.brain.working_set import Scan

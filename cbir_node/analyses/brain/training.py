@@ -1,6 +1,6 @@
 """A site's search model: its cohort, the regions that tell its labels apart, and topics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from cbir_node.analyses.brain.cohort import LARGEST_Z, Cohort, Features
 from cbir_node.analyses.brain.metric import Metric
 from cbir_node.analyses.brain.regions import Region, opposites
 from cbir_node.analyses.contract import Example
-from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.model import Model, combined
 from cbir_node.retrieval.quality import Indices, label_array
 from cbir_node.retrieval.topics.fitting import Candidates, train_topics, usable_classes
 
@@ -72,14 +72,6 @@ def fit(examples: Sequence[Example], shipped: Model, regions: tuple[Region, ...]
     words = similarity.vocabulary_size(len(regions))
     parts.append(train_topics(bags, patients, labels, distances, candidates=_TOPICS, ready_made_words=words))
     return combined(parts)
-
-
-def combined(parts: Iterable[Model]) -> Model:
-    parts = list(parts)
-    return Model(
-        {name: array for part in parts for name, array in part.arrays.items()},
-        {name: facts for part in parts for name, facts in part.manifest.items()},
-    )
 
 
 def _scans(examples: Sequence[Example], modality: str) -> _Scans | None:

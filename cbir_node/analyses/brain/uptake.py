@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_node.analyses.brain.landmarks import to_template
+from cbir_node.analyses.brain.reference_structures import to_template
 from cbir_node.analyses.brain.regions import LOBES, SIDES, Region, numbers_of
 from cbir_node.analyses.brain.template import CEREBELLUM, Template
 from cbir_node.analyses.brain.working_set import Scan

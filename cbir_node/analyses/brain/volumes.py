@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_node.analyses.brain.landmarks import LEFT, RIGHT, pure_levels, to_template, ventricle_zones
+from cbir_node.analyses.brain.reference_structures import (
+    LEFT,
+    RIGHT,
+    pure_levels,
+    to_template,
+    ventricle_zones,
+)
 from cbir_node.analyses.brain.regions import LOBES, SIDES, cortex_numbers, numbers_of
 from cbir_node.analyses.brain.template import CEREBELLUM, VOXEL_MM, Template
 from cbir_node.analyses.brain.tissue import Image, ramp

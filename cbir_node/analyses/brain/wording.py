@@ -17,6 +17,7 @@ from cbir_node.analyses.brain.reference_groups import (
 )
 from cbir_node.analyses.brain.regions import SIDES, name_of
 from cbir_node.analyses.brain.volumes import HIPPOCAMPUS, VENTRICLE, WHOLE_BRAIN
+from cbir_node.domain.phrases import listing
 
 UNSTATED_TRACER = "The PET's headers name no tracer. It was taken for FDG from its pattern of uptake."
 MISFIT_SEARCHED = "The brain was checked for a large mass, infarct or cavity. No region was measured."
@@ -33,11 +34,6 @@ _STATES = {
 _MOST_NAMED = 3
 _LOW_Z = -1.0
 """A pattern is called one-sided where the other side lies above this."""
-
-
-def listing(items: Iterable[str]) -> str:
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def patterns(verdicts: Mapping[str, Verdict]) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ _SPUR_STEPS = 4
 _DENT_MM = 18.0
 """A nodule on the pleura or in a hilum may be too small for the networks, so such dents are searched."""
 _SMALLEST_PIECE_ML = 10.0
-_USUAL_APEX_TO_CARINA_MM, _USUAL_BASE_TO_CARINA_MM = 92.0, 165.0
+USUAL_APEX_TO_CARINA_MM, _USUAL_BASE_TO_CARINA_MM = 92.0, 165.0
 
 
 class Part(IntEnum):
@@ -94,7 +94,7 @@ class ChestAnatomy:
         carina_mm = self.lungs.carina_mm
         if carina_mm is None or self.coverage.cuts_apex:
             low_mm, high_mm = self.sides.cropped(masks.bounding_box(self.sides.values > 0)).grid.bounds_mm
-            carina_mm = low_mm + (high_mm - low_mm) * (0.5, 0.55, 1) - (0, 0, _USUAL_APEX_TO_CARINA_MM)
+            carina_mm = low_mm + (high_mm - low_mm) * (0.5, 0.55, 1) - (0, 0, USUAL_APEX_TO_CARINA_MM)
             if self.coverage.cuts_apex:
                 carina_mm[2] = max(carina_mm[2], low_mm[2] + _USUAL_BASE_TO_CARINA_MM)
         return find_lobes(self.lungs, self.sides, carina_mm)

@@ -15,7 +15,7 @@ from cbir_node.errors import NotEligible
 from cbir_node.imaging import masks
 from cbir_node.imaging.coarsening import coarsened
 from cbir_node.imaging.cores import in_parallel
-from cbir_node.imaging.registration import Transform, align, correlation
+from cbir_node.imaging.registration import Transform, align, center_of_mass_mm, correlation, covered, inverse
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.smoothing import smoothed
 from cbir_node.imaging.volume import Volume, transform_points
@@ -115,15 +115,15 @@ def _register(body: _Body, seen: Volume) -> Transform:
     near_body = ndimage.binary_dilation(expected.values > 0.1, iterations=3)
     # The first pass takes every second voxel. The second judges the overlap that the first one found.
     for step_mm, stride in ((4.0, 2), (1.0, 1)):
-        overlap = masks.eroded(np.pad(_overlap(expected, seen.moved(best)), 1), 1, 1)[1:-1, 1:-1, 1:-1]
+        overlap = masks.eroded(np.pad(covered(expected, seen.moved(best)), 1), 1, 1)[1:-1, 1:-1, 1:-1]
         if (judged := near_body & overlap).any():
             z, y, x = (slice(span.start, span.stop, stride) for span in masks.bounding_box(judged))
             fixed, mask = (expected.with_values(one).cropped((z, y, x)) for one in (expected.values, judged))
-            start = _inverse(best)
+            start = inverse(best)
             found = align(
                 fixed, mask, seen, start, freedom="rigid", metric="correlation", first_step_mm=step_mm
             )
-            best = _inverse(found)
+            best = inverse(found)
     return best
 
 
@@ -133,21 +133,9 @@ def _best_slide(body: _Body, seen: Volume) -> Transform:
     reach_mm = max(lengths_mm) / 2 - min(lengths_mm) / 4
     slides_mm = np.arange(-reach_mm, reach_mm + 1, _SEARCH_STEP_MM)
     places = np.tile(np.eye(4), (len(slides_mm), 1, 1))
-    places[:, :3, 3] = _center_mm(expected) - _center_mm(seen) + np.outer(slides_mm, (0, 0, 1))
+    places[:, :3, 3] = center_of_mass_mm(expected) - center_of_mass_mm(seen) + np.outer(slides_mm, (0, 0, 1))
     best: Transform = max(places, key=lambda place: sum(_fit(body, seen.moved(place))))
     return best
-
-
-def _inverse(transform: Transform) -> Transform:
-    return np.linalg.inv(transform).astype(np.float64)
-
-
-def _center_mm(volume: Volume) -> NDArray[np.float64]:
-    return volume.grid.to_patient(ndimage.center_of_mass(volume.values + 1e-6))
-
-
-def _overlap(fixed: Volume, moving: Volume) -> NDArray[np.bool_]:
-    return resample(moving.with_values(np.ones(moving.values.shape, bool)), fixed.grid).values
 
 
 def _fit(body: _Body, seen: Volume) -> tuple[float, float]:
@@ -156,7 +144,7 @@ def _fit(body: _Body, seen: Volume) -> tuple[float, float]:
     Outlines decide the first correlation, and lungs the second.
     """
     expected = body.background
-    overlap = _overlap(expected, seen)
+    overlap = covered(expected, seen)
     if (overlap & body.chest).any(axis=(1, 2)).sum() * _VOXEL_MM < _LEAST_OVERLAP_MM:
         return 0.0, 0.0
     values = resample(seen, expected.grid).values

@@ -8,7 +8,7 @@ from cbir_node.analyses.chest.anatomy import ChestAnatomy
 from cbir_node.analyses.contract import Alignment, Points
 from cbir_node.errors import NotEligible
 from cbir_node.imaging import masks
-from cbir_node.imaging.registration import Transform, align, correlation
+from cbir_node.imaging.registration import Transform, align, center_of_mass_mm, correlation, covered, inverse
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.smoothing import smoothed
 from cbir_node.imaging.volume import Grid, Volume, transform_points
@@ -41,8 +41,8 @@ def align_chests(later: Volume, later_mm: Points, earlier: Volume, earlier_mm: P
     """Carry points from one landmark to another. Raises `NotEligible` where the two chests do not fit."""
     fixed, moving = _air(later), _air(earlier)
     affine = _affine(fixed, moving)
-    back = np.linalg.inv(affine).astype(np.float64)
-    shared = _covered(fixed, moving.moved(back))
+    back = inverse(affine)
+    shared = covered(fixed, moving.moved(back))
     # Where the earlier scan ends, the later stands in for it, so that the cut pulls at nothing.
     placed = fixed.with_values(
         np.where(shared, resample(moving.moved(back), fixed.grid).values, fixed.values)
@@ -75,7 +75,7 @@ def _air(stored: Volume) -> Volume:
 def _affine(fixed: Volume, moving: Volume) -> Transform:
     """Slide one chest along the other, since either may be cut, and refine the best place."""
     fixed, moving = (smoothed(one, _STEP_MM, 2) for one in (fixed, moving))
-    centers_mm = [one.grid.to_patient(ndimage.center_of_mass(one.values + 1e-6)) for one in (fixed, moving)]
+    centers_mm = [center_of_mass_mm(one) for one in (fixed, moving)]
     lengths_mm = [np.ptp(one.grid.bounds_mm[:, 2]) for one in (fixed, moving)]
     reach = int((abs(lengths_mm[0] - lengths_mm[1]) / 2 + 30) / _SLIDE_MM)
     starts = np.tile(np.eye(4), (2 * reach + 1, 1, 1))
@@ -84,20 +84,16 @@ def _affine(fixed: Volume, moving: Volume) -> Transform:
     )
 
     def fit(start: Transform) -> float:
-        placed = moving.moved(np.linalg.inv(start).astype(np.float64))
-        shared = _covered(fixed, placed)
+        placed = moving.moved(inverse(start))
+        shared = covered(fixed, placed)
         is_enough = int(shared.any(axis=(1, 2)).sum()) * 2 * _STEP_MM >= _LEAST_SHARED_MM
         return correlation(fixed.values[shared], resample(placed, fixed.grid).values[shared]) * is_enough
 
     start = max(starts, key=fit)
     if fit(start) <= 0:
         raise NotEligible(f"The two scans share less than {_LEAST_SHARED_MM:g} mm of the lungs.")
-    shared = fixed.with_values(_covered(fixed, moving.moved(np.linalg.inv(start).astype(np.float64))))
+    shared = fixed.with_values(covered(fixed, moving.moved(inverse(start))))
     return align(fixed, shared, moving, start, freedom="affine", metric="correlation", first_step_mm=4.0)
-
-
-def _covered(fixed: Volume, moving: Volume) -> masks.Mask:
-    return resample(moving.with_values(np.ones(moving.values.shape, bool)), fixed.grid).values
 
 
 def _is_shown(own: Volume, own_mm: Points, other: Volume, other_mm: Points) -> NDArray[np.bool_]:

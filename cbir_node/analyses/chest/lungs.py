@@ -43,10 +43,6 @@ class Lungs:
     carina_mm: NDArray[np.float64] | None
 
     @property
-    def volume_ml(self) -> float:
-        return np.count_nonzero(self.sides.values) * self.sides.grid.voxel_ml
-
-    @property
     def bounds_mm(self) -> NDArray[np.float64]:
         """The lowest and the highest (x, y, z) of the lungs, as (2, 3)."""
         return self.sides.cropped(masks.bounding_box(self.sides.values > 0)).grid.bounds_mm

@@ -35,7 +35,7 @@ def windows(modality: str, lesion: Finding) -> Mapping[str, Window]:
     """List the windows, and first the one in which this lesion shows best."""
     if modality == "MR":
         return _MR_WINDOWS
-    hu = lesion.measurements.get("mean_hu", 0)
+    hu = lesion.measurements["mean_hu"]
     soft = "Brain" if lesion.attributes.get(BODY_PART) == HEAD else "Soft tissue"
     first = "Lung" if hu < -150 else "Bone" if hu > 220 else soft
     return {first: ANY_CT_WINDOWS[first], **ANY_CT_WINDOWS}

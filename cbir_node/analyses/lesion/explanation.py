@@ -2,6 +2,7 @@
 
 from cbir_node.analyses.contract import Embedded
 from cbir_node.analyses.lesion.traits import TRAITS
+from cbir_node.domain.phrases import listing
 from cbir_node.domain.quantities import QUANTITIES
 
 
@@ -17,7 +18,7 @@ def explain(query: Embedded, match: Embedded) -> str:
             same += [word] if word else []
         elif abs(theirs - ours) >= trait.margin:
             different.append(_difference(word, own_word))
-    shared = " and ".join(filter(None, (", ".join(same[:-1]), *same[-1:])))
+    shared = listing(same)
     sentence = "; ".join(filter(None, (_sizes(match, query), shared and f"both {shared}", *different)))
     return f"{sentence[:1].upper()}{sentence[1:]}." if sentence else "No feature stands out in either."
 

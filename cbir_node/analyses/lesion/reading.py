@@ -22,7 +22,7 @@ MOST_LESIONS = 50
 _MOST_MARKS = 1000
 _MOST_SHOWN = 6
 _MOST_VOXELS = 160_000_000
-_ELSEWHERE = "Its marks are not drawn on a CT or MR series that has arrived and makes a sound volume."
+_ELSEWHERE = "Its marks are not drawn on a CT or MR series that has arrived."
 
 
 @dataclass(frozen=True, slots=True, eq=False)

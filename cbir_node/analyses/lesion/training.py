@@ -9,10 +9,11 @@ from cbir_node.analyses.contract import Example
 from cbir_node.analyses.lesion.description import group_of
 from cbir_node.analyses.lesion.similarity import appearance, fit_appearance, searched, shipped_model
 from cbir_node.analyses.lesion.texture import WORDS
-from cbir_node.retrieval.model import Model
+from cbir_node.analyses.sampling import sampled
+from cbir_node.retrieval.model import Model, combined
 from cbir_node.retrieval.parts import joined
 from cbir_node.retrieval.provenance import with_label_count
-from cbir_node.retrieval.quality import at_most, label_array
+from cbir_node.retrieval.quality import label_array
 from cbir_node.retrieval.scan import squared_distance_matrix
 from cbir_node.retrieval.topics.classes import fit_classes
 from cbir_node.retrieval.topics.fitting import FEWEST_PATIENTS, Candidates, train_topics, usable_classes
@@ -29,7 +30,7 @@ def fit(examples: Sequence[Example], topics: Candidates | None = TOPICS) -> Mode
     for example in examples:
         groups[group_of(example.descriptors)].append(example)
     parts = {
-        group: _fit_group(_sample(members), topics)
+        group: _fit_group(sampled(members, _MOST_CASES), topics)
         for group, members in groups.items()
         if len({member.patient for member in members}) >= FEWEST_PATIENTS
     }
@@ -52,18 +53,9 @@ def _fit_group(examples: Sequence[Example], candidates: Candidates | None) -> Mo
             candidates=candidates,
             ready_made_words=WORDS,
         )
-        model = _with(model, topics)
+        model = combined([model, topics])
     classes = usable_classes(label_array(labels), patients)
     known = classes != ""
     if len(np.unique(patients[known])) >= FEWEST_PATIENTS:
-        model = _with(model, fit_classes(look[known], classes[known], patients[known]))
+        model = combined([model, fit_classes(look[known], classes[known], patients[known])])
     return with_label_count(model, int(known.sum()))
-
-
-def _sample(examples: Sequence[Example]) -> list[Example]:
-    labelled = np.array([bool(example.label) for example in examples])
-    return [examples[i] for kind in (labelled, ~labelled) for i in at_most(np.flatnonzero(kind), _MOST_CASES)]
-
-
-def _with(model: Model, more: Model) -> Model:
-    return Model({**model.arrays, **more.arrays}, {**model.manifest, **more.manifest})

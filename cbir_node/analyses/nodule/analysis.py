@@ -19,6 +19,7 @@ from cbir_node.analyses.nodule.explanation import explain
 from cbir_node.analyses.nodule.growth import growth
 from cbir_node.analyses.nodule.reading import read_chest
 from cbir_node.analyses.nodule.series_choice import choose
+from cbir_node.analyses.nodule.training import fit_at_site
 from cbir_node.analyses.nodule.working_set import on_nearest_slice
 from cbir_node.domain.case import Blocks, Case
 from cbir_node.domain.finding import Finding
@@ -61,7 +62,7 @@ class Nodule:
         return _shipped_model()
 
     def fit(self, examples: Sequence[Example]) -> Model:
-        return similarity.fit_at_site(_shipped_model(), examples)
+        return fit_at_site(_shipped_model(), examples)
 
     def embed(self, model: Model, descriptors: Blocks) -> Blocks:
         return similarity.embed_many(model, [descriptors])[0]

@@ -1,6 +1,7 @@
 """Says what two nodules have in common and how they differ, from their findings."""
 
 from cbir_node.domain.finding import Finding
+from cbir_node.domain.phrases import listing
 from cbir_node.domain.quantities import QUANTITIES
 
 _WORDS = {
@@ -19,7 +20,7 @@ def explain(ours: Finding, theirs: Finding) -> str:
     size, own_size = (QUANTITIES["diameter_mm"].text(f.measurements["diameter_mm"]) for f in (theirs, ours))
     pairs = [(a, b) for a, b in zip(_traits(theirs), _traits(ours), strict=True) if a and b]
     same = [a for a, b in pairs if a == b]
-    shared = " and ".join(filter(None, (", ".join(same[:-1]), *same[-1:])))
+    shared = listing(same)
     clauses = [f"{size} against {own_size} here", shared and f"both {shared}"]
     clauses += [f"{a}, but {b} here" for a, b in pairs if a != b]
     return "; ".join(filter(None, clauses)) + "."

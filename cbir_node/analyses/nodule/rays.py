@@ -1,4 +1,4 @@
-"""Rays: the values along straight lines out of a point. Detection, outline and descriptor all read them."""
+"""Rays: the values along straight lines out of a point. The descriptor and the ratings read them."""
 
 import numba
 import numpy as np

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from cbir_node.analyses.nodule.candidates import contains
 from cbir_node.analyses.nodule.patches import Points
+from cbir_node.domain.finding import ball_radius_mm
 from cbir_node.imaging import masks
 from cbir_node.imaging.volume import Volume
 
@@ -22,7 +23,7 @@ def center_of(mask: Volume) -> Points:
 
 def radius_of(mask: Volume) -> float:
     """Return the radius in mm of the ball with the same volume."""
-    return float(np.cbrt(np.count_nonzero(mask.values) * mask.grid.voxel_ml * 750 / np.pi))
+    return ball_radius_mm(np.count_nonzero(mask.values) * mask.grid.voxel_ml)
 
 
 def reach_of(mask: Volume) -> float:

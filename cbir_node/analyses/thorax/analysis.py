@@ -16,7 +16,7 @@ from cbir_node.analyses.thorax.description import BAG
 from cbir_node.analyses.thorax.detection import shipped_detector
 from cbir_node.analyses.thorax.explanation import explain
 from cbir_node.analyses.thorax.findings import with_ct_size, with_sul
-from cbir_node.analyses.thorax.key_images import key_images
+from cbir_node.analyses.thorax.pictures import key_images
 from cbir_node.analyses.thorax.reading import read
 from cbir_node.analyses.thorax.scene import compose
 from cbir_node.analyses.thorax.wording import notes, searched

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_node.analyses.chest.anatomy import ChestAnatomy, Part
+from cbir_node.analyses.chest.anatomy import USUAL_APEX_TO_CARINA_MM, ChestAnatomy, Part
 from cbir_node.analyses.chest.lungs import LEFT, RIGHT, STEP_MM, Lungs
 from cbir_node.imaging import masks
 from cbir_node.imaging.masks import Mask
@@ -19,7 +19,6 @@ _INLET_MM = 42.0
 """How far above the apices the thoracic inlet is searched. The larynx lies higher."""
 _HILUM_MM = np.array([44.0, 2.0, -20.0])
 """Outward, backward and upward from the carina."""
-_USUAL_APEX_TO_CARINA_MM = 92.0
 
 
 class Zone(IntEnum):
@@ -139,7 +138,7 @@ def _draw_zones(anatomy: Anatomy, parts: NDArray[np.uint8]) -> None:
 
 def _usual_carina(lungs: Lungs) -> Point:
     """Estimate where the carina usually lies, for a trachea that a tube or a tumor fills."""
-    height_mm = lungs.bounds_mm[1, 2] - _USUAL_APEX_TO_CARINA_MM
+    height_mm = lungs.bounds_mm[1, 2] - USUAL_APEX_TO_CARINA_MM
     grid = lungs.ct.grid
     level = max(
         round(grid.to_index((0, 0, height_mm))[0]), masks.bounding_box(lungs.sides.values > 0)[0].start

@@ -1,1 +1,1 @@
-"""The answer that goes back to the PACS: a Structured Report and a page."""
+"""The answer that goes back to the PACS: a Structured Report, a page and, by a setting, a SEG."""

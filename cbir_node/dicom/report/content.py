@@ -105,14 +105,6 @@ class ReportContent:
     def finding_heading(self, index: int) -> str:
         return f"Finding {index + 1}: {self.finding_name(index)}"
 
-    def finding_details(self, index: int) -> str:
-        finding = self.findings[index]
-        quantities = ((self.quantities[key], value) for key, value in finding.measurements.items())
-        figures = [f"{quantity.meaning} {quantity.text(value)}" for quantity, value in quantities]
-        return ", ".join(
-            [*figures, *(value for value in finding.attributes.values() if value not in finding.title)]
-        )
-
     def list_heading(self, one: SimilarList) -> str:
         if one.finding is not None:
             return f"Similar to finding {one.finding + 1} ({self.finding_name(one.finding)})"

@@ -14,10 +14,11 @@ from cbir_node.store.tables.archive import OPEN, CrawlRow, Step
 
 COUNTS = ("found", "fetched", "indexed", "failed", "hidden")
 _MOST_FAILURES = 20
+_NIGHTS = 7
 _SILENT = "The archive finds none of the studies that it is known to have, so no case was hidden."
 
 
-def crawl_status(node: Node, nights: int = 7) -> dict[str, Any]:
+def crawl_status(node: Node) -> dict[str, Any]:
     """Report what the crawls have done and what remains.
 
     Dates are ISO, and ranges include both ends. `peer` is None where no archive is set.
@@ -26,7 +27,7 @@ def crawl_status(node: Node, nights: int = 7) -> dict[str, Any]:
     peer = settings.peer or ""
     with node.database.reading() as session:
         spans = calendar.as_spans(crawls.spans(session, peer))
-        latest = sorted(crawls.latest(session, nights), key=lambda crawl: crawl.night, reverse=True)
+        latest = sorted(crawls.latest(session, _NIGHTS), key=lambda crawl: crawl.night, reverse=True)
         failed = archive_studies.at_step(session, Step.FAILED, _MOST_FAILURES)
         whole = [span._replace(coverage="") for span in spans if span.coverage != Coverage.INCOMPLETE]
         return {

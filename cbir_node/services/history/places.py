@@ -1,9 +1,10 @@
 """Reads where in the body a text or a code puts a diagnosis."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+
+from cbir_node.domain.spelling import without_accents
 
 _SIDES = {
     "right": r"right|rt|rechts|recht[ens]+|droite?|r[uml]l",
@@ -69,7 +70,7 @@ class Place:
 
 def plain(text: str) -> str:
     """Give a text in lower case, without accents, and with single spaces."""
-    letters = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)).casefold()
+    letters = without_accents(text).casefold()
     return " ".join(re.sub(r"[\u2010-\u2015]", "-", letters).replace("\u2019", "'").split())
 
 

@@ -28,7 +28,7 @@ class Member:
     lot: int
     """A number that a patient keeps as the index grows, so that the same patients are always held out."""
     findings: tuple[Finding, ...]
-    """The case's first finding alone, which holds its size and its traits."""
+    """The first holds the case's size and traits. The others are loaded only on request."""
 
     @property
     def label(self) -> str:
@@ -37,14 +37,14 @@ class Member:
     @property
     def traits(self) -> set[tuple[str, str]]:
         """The categories that the analysis gave the first finding, such as side and site."""
-        return {pair for finding in self.findings for pair in finding.attributes.items()}
+        return {pair for finding in self.findings[:1] for pair in finding.attributes.items()}
 
     @property
     def unlabelled(self) -> "Member":
         return replace(self, example=replace(self.example, label=None))
 
 
-def load_cohort(node: Node, analysis: Analysis) -> list[Member]:
+def load_cohort(node: Node, analysis: Analysis, *, all_findings: bool = False) -> list[Member]:
     """Load the searchable cases of an analysis, with a number for each patient."""
     categories = node.settings.labels.of(analysis.name)
     with node.database.reading() as session:
@@ -54,7 +54,8 @@ def load_cohort(node: Node, analysis: Analysis) -> list[Member]:
         ]
         chosen = sorted(sorted(listed, key=lambda one: (one.label is None, _lot(one)))[:MOST_CASES])
         ids = [one.case_id for one in chosen]
-        by_id, findings = cases.descriptors(session, ids), cases.first_findings(session, ids)
+        by_id = cases.descriptors(session, ids)
+        findings = (cases.findings if all_findings else cases.first_findings)(session, ids)
     descriptors = [by_id[case_id] for case_id in ids]
     if descriptors and isinstance(analysis, WorksInBulk):
         descriptors = analysis.prepared(descriptors)

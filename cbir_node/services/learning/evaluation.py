@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cbir_node.analyses.contract import Analysis
 from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.preferences import PREFERENCES
 from cbir_node.retrieval.provenance import is_shaped_by_labels
 from cbir_node.retrieval.quality import ClassQuality, at_most, label_array, patient_splits, quality_by_class
 from cbir_node.retrieval.trust import LONGEST, HeldOutList, tally
@@ -49,7 +50,7 @@ def evaluate(node: Node, name: str) -> Evaluation | None:
     Gives None where too few patients have labels.
     """
     analysis, live = node.analyses[name], node.index.model(name)
-    members = load_cohort(node, analysis)
+    members = load_cohort(node, analysis, all_findings=PREFERENCES in live.manifest)
     labelled = [member for member in members if member.example.label]
     patients = len({member.example.patient for member in labelled})
     if patients < LEAST_PATIENTS or len({member.example.label for member in labelled}) < 2:

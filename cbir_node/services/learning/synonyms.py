@@ -2,11 +2,12 @@
 
 import re
 import tomllib
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
+
+from cbir_node.domain.spelling import without_accents
 
 _LOBES = ("right upper", "right middle", "right lower", "left upper", "left lower")
 _STAGE = re.compile(
@@ -77,8 +78,8 @@ class _Table:
 @lru_cache(maxsize=4096)
 def _key(text: str) -> str:
     """Reduce a text to what tells spellings apart. A question mark stays, and so fits nothing."""
-    plain = unicodedata.normalize("NFKD", text).casefold()
-    plain = re.sub(r"[\u0300-\u036f\s_'\u2019]|(?<=\w)[-\u2010-\u2013](?=\w)|\.\s*$", "", plain)
+    plain = without_accents(text).casefold()
+    plain = re.sub(r"[\s_'\u2019]|(?<=\w)[-\u2010-\u2013](?=\w)|\.\s*$", "", plain)
     plain = re.sub(
         r"^([a-z]\d\d)\.(?=[\d*#-])-?|^m(?=\d{4}/)", r"\1", plain
     )  # C34.1 is C341, M8140/3 is 8140/3

@@ -44,7 +44,6 @@ class Drawing:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Drawn:
-    opened: Opened
     mask: Volume
     analysis: str
     case: Case
@@ -96,7 +95,7 @@ def draw(node: Node, opened: Opened, drawing: Drawing) -> Drawn:
         mask = brushed(image, mask, drawing.sweeps, only_slice)
     for name, one in takers.items():
         if case := one.case_of(series, image, mask):
-            return Drawn(opened, mask, name, case)
+            return Drawn(mask, name, case)
     raise Refused(_NOT_TAKEN)
 
 

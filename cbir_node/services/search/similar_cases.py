@@ -107,12 +107,10 @@ def search(
     )
 
 
-def search_unsaved(
-    node: Node, shelf: Shelf, query: Query, count: int | None = None, filters: Filters | None = None
-) -> Found:
+def search_unsaved(node: Node, shelf: Shelf, query: Query, count: int | None = None) -> Found:
     """Find the cases that are most similar to descriptors that are stored nowhere."""
     view = node.index.view(shelf)
-    matches, ranking = _matches(node, shelf, view, query, count, filters)
+    matches, ranking = _matches(node, shelf, view, query, count, None)
     return Found(shelf, matches, view.model.version, ranking.method, ranking.shaped_by_labels)
 
 

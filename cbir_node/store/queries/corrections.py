@@ -27,7 +27,7 @@ def in_force(session: Session, study_id: int) -> Corrections:
 
     def entry(row: CorrectionRow) -> Mark | Dismissal:
         if row.kind == Correction.OUTLINE and row.outline:
-            return Mark.of_mask(row.series_uid, row.frame_of_reference_uid, _unpacked(row.outline))
+            return Mark.of_mask(row.series_uid, row.frame_of_reference_uid, unpacked(row.outline))
         if row.kind == Correction.MARK:
             return Mark(row.series_uid, row.frame_of_reference_uid, tuple(row.center_mm), None)
         dismissed = (lesions[one] for one in row.finding_ids if one in lesions)
@@ -36,13 +36,13 @@ def in_force(session: Session, study_id: int) -> Corrections:
     return Corrections.of([entry(row) for row in rows])
 
 
-def packed(mask: Volume) -> bytes:
-    """Give a mask as `CorrectionRow.outline` holds it."""
+def packed(volume: Volume) -> bytes:
+    """Give a volume as the bytes that a row holds."""
     file = io.BytesIO()
-    np.savez_compressed(file, values=mask.values, geometry=mask.index_to_patient_mm)
+    np.savez_compressed(file, values=volume.values, geometry=volume.index_to_patient_mm)
     return file.getvalue()
 
 
-def _unpacked(content: bytes) -> Volume:
+def unpacked(content: bytes) -> Volume:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         return Volume(arrays["values"], arrays["geometry"])

@@ -1,12 +1,10 @@
 """Keeps each study's landmark: a small image by which the patient's other studies are registered to it."""
 
-import io
-
-import numpy as np
 from sqlalchemy import delete
 
 from cbir_node.imaging.volume import Volume
 from cbir_node.store.database import Session
+from cbir_node.store.queries.corrections import packed, unpacked
 from cbir_node.store.tables.follow_ups import FollowUpRow, LandmarkRow
 
 
@@ -19,14 +17,11 @@ def clear(session: Session, study_id: int) -> None:
 
 
 def add(session: Session, study_id: int, analysis: str, landmark: Volume) -> None:
-    file = io.BytesIO()
-    np.savez_compressed(file, values=landmark.values, geometry=landmark.index_to_patient_mm)
-    session.merge(LandmarkRow(study_id=study_id, analysis=analysis, content=file.getvalue()))
+    session.merge(LandmarkRow(study_id=study_id, analysis=analysis, content=packed(landmark)))
 
 
 def of_study(session: Session, study_id: int) -> tuple[str, Volume] | None:
     """Give a study's landmark, with the name of the analysis that made it."""
     if (row := session.get(LandmarkRow, study_id)) is None:
         return None
-    with np.load(io.BytesIO(row.content), allow_pickle=False) as arrays:
-        return row.analysis, Volume(arrays["values"], arrays["geometry"])
+    return row.analysis, unpacked(row.content)
