@@ -62,14 +62,15 @@ class Anatomy:
 
     @cached_property
     def heart_side(self) -> float:
-        """The sign of x on the side to which the heart points."""
-        level = self.slice_of(self.carina_mm - (0, 0, 65))
-        columns = np.nonzero(self.zones[max(level - 4, 0) : level + 5] == Zone.HEART)[2]
-        return (
-            float(np.sign(self.ct.grid.to_patient((0, 0, columns.mean()))[0] - self.bounds_mm[:, 0].mean()))
-            if len(columns)
-            else 1.0
-        )
+        """The sign of x on the side to which the heart points.
+
+        Its lower half decides: the upper lies near the midline, and a collapsed lobe may pull it across.
+        """
+        heart = masks.voxels(masks.among(self.zones, Zone.HEART))
+        if not len(heart):
+            return 1.0
+        lower = heart[heart[:, 0] <= np.median(heart[:, 0])]
+        return float(np.sign(self.ct.grid.to_patient(lower.mean(axis=0))[0] - self.bounds_mm[:, 0].mean()))
 
     def slice_of(self, point_mm: Point) -> int:
         return min(
