@@ -73,8 +73,7 @@ def _flaw(mark: Mark, series: Series, anatomy: ChestAnatomy) -> str | None:
     frame = mark.frame_of_reference_uid
     if mark.series_uid != series.uid and (not frame or frame != series.frame_of_reference_uid):
         return "Its marks are in another frame of reference than the CT that was used."
-    index = series.grid.to_index(mark.center_mm)
-    if (index < -0.5).any() or (index > np.array(series.grid.shape) - 0.5).any():
+    if not series.grid.holds(mark.center_mm):
         return "Its marks lie outside the CT that was used."
     if mark.subject == Subject.LYMPH_NODE:
         return "It marks a lymph node."
