@@ -16,7 +16,7 @@ def explain(query: Embedded, match: Embedded) -> str:
         word, own_word = trait.word(theirs), trait.word(ours)
         if word == own_word:
             same += [word] if word else []
-        elif abs(theirs - ours) >= trait.margin:
+        elif trait.differs(theirs, ours):
             different.append(_difference(word, own_word))
     shared = listing(same)
     sentence = "; ".join(filter(None, (_sizes(match, query), shared and f"both {shared}", *different)))

@@ -7,6 +7,9 @@ import numpy as np
 from cbir_node.analyses.lesion.section import Floats
 from cbir_node.analyses.lesion.texture import CORE, MIDDLE, NEAR, RIM
 
+_NONE = -100.0
+"""Stands for a trait that does not apply. Descriptors must be finite."""
+
 
 @dataclass(frozen=True, slots=True)
 class Trait:
@@ -19,7 +22,10 @@ class Trait:
     """Two lesions are said to differ only if their figures are this far apart."""
 
     def word(self, figure: float) -> str:
-        return "" if np.isnan(figure) else self.words[np.searchsorted(self.limits, figure)]
+        return "" if figure == _NONE else self.words[np.searchsorted(self.limits, figure)]
+
+    def differs(self, first: float, second: float) -> bool:
+        return _NONE not in (first, second) and abs(first - second) >= self.margin
 
 
 TRAITS = (
@@ -34,14 +40,14 @@ TRAITS = (
 
 
 def measure_traits(features: Floats, shape: Floats, place: Floats, modality: str) -> Floats:
-    """Compute one row with a figure for each of `TRAITS`. It is NaN where the trait does not apply."""
+    """Compute one row with a figure for each of `TRAITS`. It is `_NONE` where the trait does not apply."""
     gray = features[..., 0]
     core, middle, rim, near = np.median(gray[[CORE, MIDDLE, RIM, NEAR]], axis=1)
     low, usual, high = np.percentile(gray[[CORE, MIDDLE]], [16, 50, 84])
     elongation, length, _ = shape
-    contrast = (usual - near, np.nan) if modality == "CT" else (np.nan, usual - near)
+    contrast = (usual - near, _NONE) if modality == "CT" else (_NONE, usual - near)
     # An ellipse's outline is longer than a disk's too.
     irregularity = length - 3 / 16 * elongation**2
-    depth = place[0, 4] if len(place) else np.nan
+    depth = place[0, 4] if len(place) else _NONE
     figures = [*contrast, (high - low) / 2, max(middle, rim) - core, elongation, irregularity, depth]
     return np.array([figures], np.float32)
