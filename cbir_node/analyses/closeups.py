@@ -45,3 +45,9 @@ class Closeup:
     """Of the picture, where that is not the finding."""
     plane: str = "axial"
     """The one to show first: `axial`, `coronal` or `sagittal`. The images may be a single slice in it."""
+
+
+def mr_windows(low: float, span: float) -> dict[str, Window]:
+    """Make the windows of an MR whose tissue spans so much above its lowest value."""
+    factors = {"Default": 1.0, "Brighter": 0.6, "Darker": 1.5}
+    return {name: (low, low + span * factor) for name, factor in factors.items()}

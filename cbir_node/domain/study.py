@@ -15,6 +15,9 @@ from cbir_node.imaging.volume import Grid, Volume
 FDG = "FDG"
 Made = TypeVar("Made")
 
+_MOST_SLAB_VOXELS = 160_000_000
+"""They take 640 MB."""
+
 
 @dataclass(frozen=True, slots=True)
 class PetFacts:
@@ -87,6 +90,14 @@ class Series:
     mr: MrFacts | None = None
     load_span: Callable[[slice], Volume] | None = None
     """Set where some slices can be decoded without the rest. `load_slices` is the way to use it."""
+
+    def slab_around(self, index: float) -> tuple[int, int]:
+        """Choose the slices to load for a lesion: all, or of a long series a run with it near the middle."""
+        slices, rows, columns = self.grid.shape
+        most = min(slices, max(_MOST_SLAB_VOXELS // (rows * columns), 4))
+        half = max(most // 2, 1)
+        start = min(max((round(index / half) - 1) * half, 0), slices - most)
+        return start, start + most
 
     def load_slices(self, span: slice) -> Volume:
         """Like `load`, for a run of the grid's first index."""

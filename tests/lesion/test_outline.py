@@ -45,6 +45,12 @@ def test_growing_stops_where_the_lesion_ends():
     assert grown(image, whole, "CT") is whole
 
 
+def test_thin_slices_between_two_looks_are_filled():
+    image, mask, middle = egg(45, (6, 15, 15), slice_mm=0.5)
+    whole = grown(image, middle, "CT")
+    assert whole.values.any(axis=(1, 2)).all() and dice(image, whole, mask) > 0.85
+
+
 def test_thick_slices_are_not_grown_into():
     image, _, middle = egg(45, slice_mm=10)
     assert grown(image, middle, "CT") is middle

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cbir_node.analyses.closeups import ANY_CT_WINDOWS, Closeup, Layer, Window
+from cbir_node.analyses.closeups import ANY_CT_WINDOWS, Closeup, Layer, Window, mr_windows
 from cbir_node.analyses.lesion.declaration import HEAD
 from cbir_node.analyses.lesion.groups import modality_of
 from cbir_node.analyses.lesion.section import widest_slice
@@ -14,7 +14,6 @@ from cbir_node.domain.footprint import Footprint
 from cbir_node.domain.kinds import BODY_PART
 
 _SURROUNDINGS_MM = 50.0
-_MR_WINDOWS = {"Default": (0.0, MR_WHITE), "Brighter": (0.0, 0.6 * MR_WHITE), "Darker": (0.0, 1.5 * MR_WHITE)}
 
 
 def closeups(case: Case) -> dict[int, Closeup]:
@@ -34,7 +33,7 @@ def close_width_mm(lesion: Finding) -> float:
 def windows(modality: str, lesion: Finding) -> Mapping[str, Window]:
     """List the windows, and first the one in which this lesion shows best."""
     if modality == "MR":
-        return _MR_WINDOWS
+        return mr_windows(0, MR_WHITE)
     hu = lesion.measurements["mean_hu"]
     soft = "Brain" if lesion.attributes.get(BODY_PART) == HEAD else "Soft tissue"
     first = "Lung" if hu < -150 else "Bone" if hu > 220 else soft

@@ -21,6 +21,8 @@ _LEAST_RADIUS_MM = 2.0
 _FAINTEST = 0.02
 """A lesion of less contrast, about 5 HU in soft tissue, is not followed into other slices."""
 _LEAST_CONTRAST_KEPT = 0.3
+_STEPS_PER_LENGTH = 12
+"""Of slices that are thinner than this share of a lesion, some take the outline of their neighbor."""
 _THICKEST_MM = 8.0
 """Slices that lie further apart have too little in common to follow a lesion through them."""
 
@@ -70,9 +72,11 @@ def grown(image: Volume, mask: Volume, modality: str) -> Volume:
     found, contrast = {start: own}, _contrast(marked, own)
     if np.abs(contrast).max() < _FAINTEST:
         return mask
+    reach = int(length_mm / gap_mm)
+    stride = max(reach // _STEPS_PER_LENGTH, 1)
     for direction in (-1, 1):
         last, has_shrunk = own, False
-        for number in start + direction * np.arange(1, int(length_mm / gap_mm) + 1):
+        for number in start + direction * np.arange(stride, reach + 1, stride):
             if not 0 <= number < len(image.values):
                 break
             section = marked.beside(image.values[number])
@@ -84,7 +88,8 @@ def grown(image: Volume, mask: Volume, modality: str) -> Volume:
                 break
             has_shrunk |= len(pixels) < 0.6 * len(own)
             found[int(number)] = last = pixels
-    return _mask(image, found)
+    numbers = range(max(min(found) - stride // 2, 0), min(max(found) + stride // 2 + 1, len(image.values)))
+    return _mask(image, {one: found[min(found, key=lambda seen: abs(seen - one))] for one in numbers})
 
 
 def _clicked(section: Section, point_mm: NDArray[np.float64]) -> Pixels:

@@ -21,7 +21,6 @@ from cbir_node.imaging.volume import Volume
 MOST_LESIONS = 50
 _MOST_MARKS = 1000
 _MOST_SHOWN = 6
-_MOST_VOXELS = 160_000_000
 _ELSEWHERE = "Its marks are not drawn on a CT or MR series that has arrived."
 
 
@@ -39,15 +38,10 @@ class _Images:
         self._held: dict[tuple[Series, int, int], Volume] = {}
 
     def around(self, series: Series, center_mm: Sequence[float]) -> Volume:
-        slices, rows, columns = series.grid.shape
-        start, stop, most = 0, slices, max(_MOST_VOXELS // (rows * columns), 4)
-        if slices > most:  # slabs overlap, so that the lesion lies in the middle half of one
-            middle = round(series.grid.to_index(center_mm)[0] / (most // 2)) * (most // 2)
-            start = min(max(middle - most // 2, 0), slices - most)
-            stop = start + most
+        start, stop = series.slab_around(series.grid.to_index(center_mm)[0])
         if (key := (series, start, stop)) not in self._held:
             self._held.clear()
-            self._held[key] = series.load_slices(slice(start, stop)) if slices > most else series.load()
+            self._held[key] = series.load_slices(slice(start, stop))
         return self._held[key]
 
 

@@ -7,7 +7,7 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from cbir_node.analyses.closeups import ANY_CT_WINDOWS, Closeup, Layer, Window
+from cbir_node.analyses.closeups import ANY_CT_WINDOWS, Closeup, Layer, Window, mr_windows
 from cbir_node.dicom.files.instances import read_instance
 from cbir_node.dicom.volumes.content import pixel_digest
 from cbir_node.dicom.volumes.inventory import Entry, Inventory
@@ -24,9 +24,6 @@ from cbir_node.store.tables.studies import StudyRow
 
 MODALITIES = ("CT", "MR")
 _MR_TOP_PERCENTILE = 99.7
-_MR_WINDOWS = {"Default": 1.0, "Brighter": 0.6, "Darker": 1.5}
-_MOST_VOXELS = 200_000_000
-"""Of a longer series, only so many are decoded at a time, which take 800 MB."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,11 +38,7 @@ class Opened:
 
     def image_around(self, index: int) -> Volume:
         """Decode the series, or of a long one a part with this slice in its middle half."""
-        slices, rows, columns = self.series.grid.shape
-        most = min(slices, max(2, _MOST_VOXELS // (rows * columns)))
-        half = max(1, most // 2)
-        start = min(max(0, (round(index / half) - 1) * half), slices - most)
-        return _decoder(self.series, start, start + most).image()
+        return _decoder(self.series, *self.series.slab_around(index)).image()
 
     def slice_at(self, number: int) -> Volume:
         """Decode one of the acquired slices. They are counted from the feet, the front or the right."""
@@ -134,11 +127,11 @@ class _Decoder:
             return self._load()
 
 
-_decoder = lru_cache(maxsize=3)(_Decoder)
+_decoder = lru_cache(maxsize=2)(_Decoder)
 
 
 def _mr_windows(one: Volume) -> Mapping[str, Window]:
     """Make windows for a slice of an MR. The page keeps those of its first slice, the middle one."""
     low = min(float(one.values.min()), 0.0)
     span = float(np.percentile(one.values[0, ::2, ::2], _MR_TOP_PERCENTILE)) - low or 1.0
-    return {name: (low, low + span * factor) for name, factor in _MR_WINDOWS.items()}
+    return mr_windows(low, span)
