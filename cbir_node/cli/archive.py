@@ -138,6 +138,8 @@ def _estimate(node: "Node", since: date | None, until: date | None) -> None:
         f"{about}{result.studies:,} studies would be fetched, with {result.images:,} images.",
         f"Estimate: {result.nights:,} nights, at {result.per_hour:,.0f} studies an hour ({basis}).",
     )
+    if node.settings.archive.fetch_marked:
+        say("Series with readers' marks come on top of that. Only the crawl can tell which they are.")
     if result.incomplete:
         days = _ranges([[str(day)] * 2 for day in sorted(result.incomplete)])
         say(f"Incomplete, because the archive's answers are capped: {days}.")

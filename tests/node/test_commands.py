@@ -25,12 +25,12 @@ def one_message(result, *words):
     )
 
 
-def test_every_odd_study_is_not_eligible_with_a_reason_and_nothing_is_stored(site, real_data):
+def test_an_odd_study_gives_a_reason_or_only_its_readers_mark_and_nothing_is_stored(site, real_data):
     site.config.write_text('data_dir = "untouched"')
     records = site.json("analyze", real_data("odd-series"))
-    assert len(records) == 5 and all(
-        record["state"] == "not_eligible" and record["reason"] for record in records
-    )
+    assert sum(record["state"] == "not_eligible" and bool(record["reason"]) for record in records) == 4
+    # The PET-CT of a limb has an RTSTRUCT that outlines its sarcoma.
+    assert [one["name"] for record in records for one in record["findings"]] == ["marked lesion, limb"]
     assert not (site.folder / "untouched").exists()
 
 
