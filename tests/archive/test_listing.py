@@ -142,7 +142,7 @@ def test_only_series_that_an_analysis_can_use_are_chosen():
         series(10, "PR", 1),
     ]
     choice = chosen(rows, stated=10)
-    assert (choice.images, choice.marks) == ({"1": 100, "4": 100, "6": 100}, {"8": 1})
+    assert (choice.images, choice.marks) == ({"1": 100, "4": 100, "6": 100}, {"8": 1, "10": 1})
     assert "another part" in chosen([series(1, BodyPartExamined="KNEE")]).refusal
 
 

@@ -31,7 +31,7 @@ def test_a_logout_in_another_tab_locks_the_page(page):
 
 def test_a_lapsed_session_locks_every_kind_of_page(page, ward):
     visit(page, STUDY)
-    marking = second_tab(page, page.get_by_role("link", name="Mark a missed").get_attribute("href"))
+    marking = second_tab(page, page.get_by_role("link", name="Mark a lesion").get_attribute("href"))
     ward.time += 60 * ward.node.settings.web.idle_minutes
     assert is_locked(page) and is_locked(marking)
 
