@@ -120,7 +120,7 @@ def test_of_a_long_series_only_the_part_around_the_stroke_is_decoded(bench, clie
     slices, rows, columns = HEAD.mr.values.shape
     flat = DRAG | {"flat": True}
     whole_mm = drawn(client, flat)[1]
-    monkeypatch.setattr(series, "_MOST_VOXELS", 4 * rows * columns)
+    monkeypatch.setattr("cbir_node.domain.study._MOST_SLAB_VOXELS", 4 * rows * columns)
     opened = series.open_series(bench.node, 4)
     for index in range(slices):
         part = opened.image_around(index)
