@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cbir_node.analyses.nodule.shapes import center_of, radius_of, voxels_mm
+from cbir_node.analyses.nodule.shapes import center_of, radius_of
 from cbir_node.imaging import masks
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.smoothing import gaussian
 from cbir_node.imaging.volume import Grid, Volume
 from testkit.data import real_data

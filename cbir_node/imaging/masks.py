@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull, QhullError
 
 from cbir_node.imaging.runs import Pieces
-from cbir_node.imaging.volume import Box
+from cbir_node.imaging.volume import Box, Volume
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float32]
@@ -123,6 +123,11 @@ def voxels(mask: Mask) -> NDArray[np.intp]:
     """Return the indices of a mask's voxels as (n, 3), as `np.argwhere` does but several times quicker."""
     lines, x = np.divmod(np.flatnonzero(mask), mask.shape[2])
     return np.stack([*np.divmod(lines, mask.shape[1]), x]).T
+
+
+def voxels_mm(mask: Volume) -> NDArray[np.float64]:
+    """Return the (n, 3) positions of a mask's voxels."""
+    return mask.grid.to_patient(voxels(mask.values))
 
 
 def pieces(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[np.int32], NDArray[np.int64]]:

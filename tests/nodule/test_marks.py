@@ -6,10 +6,11 @@ from cbir_node.analyses.nodule.detection import detect
 from cbir_node.analyses.nodule.detector import Detector
 from cbir_node.analyses.nodule.marks import with_marks
 from cbir_node.analyses.nodule.series_choice import choose
-from cbir_node.analyses.nodule.shapes import center_of, radius_of, voxels_mm
+from cbir_node.analyses.nodule.shapes import center_of, radius_of
 from cbir_node.demo.phantoms.nodule_shapes import Design
 from cbir_node.demo.phantoms.nodule_study import nodule_study
 from cbir_node.domain.study import Mark
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.volume import Grid, Volume
 from testkit.nodule_trials import FRAME, study_of
 

@@ -74,7 +74,7 @@ class ChestAnatomy:
 
     def share_in(self, mask: Volume, *parts: Part) -> float:
         """Return the share of a mask, on any grid, that lies in these parts."""
-        return float(np.isin(_labels_at(self.parts, _points_mm(mask)), parts).mean())
+        return float(np.isin(_labels_at(self.parts, masks.voxels_mm(mask)), parts).mean())
 
     @cached_property
     def search_region(self) -> Volume:
@@ -111,7 +111,7 @@ class ChestAnatomy:
     def lobe_of(self, mask: Volume) -> str:
         """Name the lobe that holds most of a mask on any grid, or the nearest one."""
         label, volume_ml = self._main_lobe(mask)
-        return LOBES[label] if volume_ml else self.lobe_at(_points_mm(mask).mean(axis=0))
+        return LOBES[label] if volume_ml else self.lobe_at(masks.voxels_mm(mask).mean(axis=0))
 
     def fills_lobe(self, mask: Volume) -> bool:
         """Tell whether a mask takes up most of a lobe. A CT cannot tell such a mass from a collapse."""
@@ -120,7 +120,7 @@ class ChestAnatomy:
 
     def _main_lobe(self, mask: Volume) -> tuple[int, float]:
         """Return the lobe that holds most of a mask, and the milliliters that it holds."""
-        counts = np.bincount(_labels_at(self.lobes, _points_mm(mask)), minlength=2)[1:]
+        counts = np.bincount(_labels_at(self.lobes, masks.voxels_mm(mask)), minlength=2)[1:]
         return int(counts.argmax()) + 1, float(counts.max() * mask.grid.voxel_ml)
 
 
@@ -196,10 +196,6 @@ def _bone(hu: NDArray[np.float32], wall: Mask, not_blood: Mask) -> Mask:
     for _ in range(_SPUR_STEPS):
         bone |= masks.dilated(bone, STEP_MM, STEP_MM) & spurs
     return bone | masks.closed(bone, STEP_MM, 2 * STEP_MM) & wall & (hu > 0)
-
-
-def _points_mm(mask: Volume) -> NDArray[np.float64]:
-    return mask.grid.to_patient(masks.voxels(mask.values))
 
 
 def _labels_at(labels: Volume, points_mm: ArrayLike) -> NDArray[np.uint8]:

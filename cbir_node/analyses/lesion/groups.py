@@ -9,6 +9,7 @@ from cbir_node.analyses.lesion import ct_signs, headers, mr_signs
 from cbir_node.analyses.lesion.declaration import ABDOMEN, CHEST, HEAD, NECK, PELVIS
 from cbir_node.analyses.lesion.marks import Lesion
 from cbir_node.analyses.lesion.overview import Overview
+from cbir_node.domain.phrases import listing
 from cbir_node.imaging.volume import Volume
 
 _TRUNK = (NECK, CHEST, ABDOMEN, PELVIS)
@@ -67,7 +68,7 @@ def group_of(lesion: Lesion, image: Volume) -> Group:
             )
         appearance = f"{weighting} {'with' if contrast else 'without'} contrast".strip()
     if judged:
-        listed = " and ".join(filter(None, (", ".join(judged[:-1]), judged[-1])))
+        listed = listing(judged)
         sentences.insert(
             0, f"The node judged {listed} from the pixels of the {series.modality}, and can be wrong."
         )

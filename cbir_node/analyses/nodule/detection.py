@@ -10,8 +10,9 @@ from cbir_node.analyses.chest.masses import Opacity, find_opacities
 from cbir_node.analyses.nodule.candidates import contains, find_candidates, standard_copy
 from cbir_node.analyses.nodule.detector import Detector
 from cbir_node.analyses.nodule.measuring import SOLID, measure
-from cbir_node.analyses.nodule.shapes import center_of, overlap, radius_of, voxels_mm, widened
+from cbir_node.analyses.nodule.shapes import center_of, overlap, radius_of, widened
 from cbir_node.imaging.diameters import axial_diameters_mm
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.volume import Volume
 
 SMALLEST_MM = 3.0

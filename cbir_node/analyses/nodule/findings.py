@@ -7,8 +7,9 @@ from cbir_node.analyses.nodule.attachment import attachment
 from cbir_node.analyses.nodule.detection import Lesion
 from cbir_node.analyses.nodule.measuring import NON_SOLID, measure
 from cbir_node.analyses.nodule.patches import Points
-from cbir_node.analyses.nodule.shapes import center_of, voxels_mm
+from cbir_node.analyses.nodule.shapes import center_of
 from cbir_node.domain.finding import Finding
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Volume
 

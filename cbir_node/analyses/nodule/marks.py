@@ -12,10 +12,11 @@ from cbir_node.analyses.nodule.candidates import Blobs, contains, standard_copy
 from cbir_node.analyses.nodule.detection import Lesion
 from cbir_node.analyses.nodule.detector import Detector
 from cbir_node.analyses.nodule.patches import Points
-from cbir_node.analyses.nodule.shapes import center_of, overlap, radius_of, voxels_mm, widened
+from cbir_node.analyses.nodule.shapes import center_of, overlap, radius_of, widened
 from cbir_node.domain.corrections import ON_LESION_MM
 from cbir_node.domain.study import Mark, Series, Subject
 from cbir_node.imaging import masks
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbir_node.analyses.nodule.shapes import padded, voxels_mm
+from cbir_node.analyses.nodule.shapes import padded
 from cbir_node.imaging import masks
 from cbir_node.imaging.diameters import axial_diameters_mm
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.resampling import AIR_HU, resample
 from cbir_node.imaging.volume import Volume
 

@@ -7,14 +7,10 @@ from cbir_node.analyses.nodule.candidates import contains
 from cbir_node.analyses.nodule.patches import Points
 from cbir_node.domain.finding import ball_radius_mm
 from cbir_node.imaging import masks
+from cbir_node.imaging.masks import voxels_mm
 from cbir_node.imaging.volume import Volume
 
 _SAME_CENTER_MM = 3.0
-
-
-def voxels_mm(mask: Volume) -> Points:
-    """Return the (n, 3) positions of the mask's voxels."""
-    return mask.grid.to_patient(np.argwhere(mask.values))
 
 
 def center_of(mask: Volume) -> Points:
