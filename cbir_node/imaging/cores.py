@@ -98,7 +98,7 @@ def in_parallel(work: Callable[[Item], First], items: Iterable[Item]) -> list[Fi
             threads.append(thread)
 
     def assist() -> None:
-        work_off()
+        work_off()  # noqa: F821 - every assistant has ended before it is deleted
         _spare.add(1)
 
     work_off()
@@ -106,6 +106,7 @@ def in_parallel(work: Callable[[Item], First], items: Iterable[Item]) -> list[Fi
         with _spare.added(1):  # while this thread waits, nested work may use its core
             for thread in threads:
                 thread.join()
+    del work_off  # these functions refer to each other, which would keep every array until a collection
     if errors:
         stops = [error for error in errors.values() if not isinstance(error, Exception)]
         raise stops[0] if stops else errors[min(errors)]

@@ -1,5 +1,8 @@
+import gc
 import threading
+import weakref
 
+import numpy as np
 import pytest
 
 from cbir_node.imaging.cores import both, in_parallel, using_cores
@@ -37,3 +40,14 @@ def test_the_error_is_that_of_the_first_piece_even_if_it_fails_last():
 
     with using_cores(2), pytest.raises(KeyError):
         both(first, second)
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+def test_arrays_are_freed_without_the_garbage_collector(cores):
+    gc.disable()
+    try:
+        with using_cores(cores):
+            made = [weakref.ref(one) for one in in_parallel(np.zeros, range(5))]
+        assert [one() for one in made] == [None] * 5
+    finally:
+        gc.enable()
