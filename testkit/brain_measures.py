@@ -8,7 +8,7 @@ import numpy as np
 from cbir_node.analyses.brain.analysis import Brain
 from cbir_node.analyses.brain.blocks import modalities_of
 from cbir_node.analyses.brain.cohort import Cohort
-from cbir_node.analyses.brain.features import anatomy, pet_features
+from cbir_node.analyses.brain.features import anatomy, fitted_regions, pet_features
 from cbir_node.analyses.brain.reference_groups import SHIPPED, fitted_norms
 from cbir_node.analyses.brain.report import judged
 from cbir_node.analyses.brain.working_set import MappedBrain
@@ -103,7 +103,8 @@ def masks(case: Case, head: LabelledHead) -> dict[str, list[tuple[Volume, Volume
     """For each structure and side: the voxels whose volume the node reports, and the reference's."""
     t1 = MappedBrain.of(case.working_set).t1
     assert t1
-    found = resample(anatomy(t1.image, t1.atlas, Brain().reference.regions).regions, head.labels.grid)
+    labels, _, member = fitted_regions(t1.image, t1.atlas, Brain().regions)
+    found = resample(t1.atlas.with_values(labels * (member >= 0.5)), head.labels.grid)
     number = {region.name: number for number, region in enumerate(Brain().regions, 1)}
     return {
         structure: [

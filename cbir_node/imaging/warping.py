@@ -84,11 +84,13 @@ def _descend(target: Image, source: Volume, warp: Warp, level: Level) -> Warp:
     spacing_mm = warp.grid.spacing_mm
     window, fluid, elastic = (mm / spacing_mm for mm in (level.window_mm, level.fluid_mm, level.elastic_mm))
     target_mean, target_square = _smoothed_each((target, target * target), window)
-    for iteration in range(level.iterations):
-        pulled = warp.pull(source).values
+
+    def forces_on(pulled: Image) -> Image:
         mean, square, product = _smoothed_each((pulled, pulled * pulled, pulled * target), window)
-        forces = _forces(target, target_mean, target_square, pulled, mean, square, product)
-        step = np.stack(_smoothed_each(forces, fluid))
+        return _forces(target, target_mean, target_square, pulled, mean, square, product)
+
+    for iteration in range(level.iterations):
+        step = np.stack(_smoothed_each(forces_on(warp.pull(source).values), fluid))
         length = np.sqrt((step[:, ::2, ::2, ::2] ** 2).sum(axis=0))
         voxels = 0.6 * (1 - 0.6 * iteration / level.iterations)
         step *= voxels / max(float(np.percentile(length, 99.9)), 1e-6)

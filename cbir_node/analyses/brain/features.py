@@ -29,12 +29,12 @@ _T1_BLUR_MM = 1.0
 _LEAST_GRAY_ML = 0.02
 _AS_BRIGHT_AS_WHITE = ("thalamus", "pallidum", "brainstem")
 _BRIGHTER_THAN_CORTEX = ("putamen", "caudate")
+_NEIGHBORS = ((2, -1), (1, -1), (0, -1), (0, 1), (1, 1), (2, 1))
+"""Each as an axis and a step. A voxel between two regions goes to the one that this order meets first."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Anatomy:
-    regions: Volume
-    """The atlas, fitted to the patient's own tissue."""
     volume_ml: NDArray[np.float64]
     gray_matter_ml: NDArray[np.float64]
     """The gray matter within that volume."""
@@ -65,14 +65,24 @@ def pet_features(pet: Volume, atlas: Volume, count: int) -> NDArray[np.float32]:
     return np.stack(columns, axis=1).astype(np.float32)
 
 
-def anatomy(t1: Volume, atlas: Volume, regions: tuple[Region, ...]) -> Anatomy:
-    inside = atlas.values > 0
+def fitted_regions(
+    t1: Volume, atlas: Volume, regions: tuple[Region, ...]
+) -> tuple[NDArray[np.uint8], Image, Image]:
+    """Fit the atlas's regions to the patient's own tissue.
+
+    Returns each voxel's label, the share of it that is gray matter, and the share that counts for its region.
+    """
     labels = _with_whole_cortex(atlas.values, regions)
     # Slight smoothing keeps the volumes from depending on how sharp the scan was.
     values = gaussian(t1.values, _T1_BLUR_MM / VOXEL_MM)
-    gray = _gray_share(values, labels, regions, tissue_levels(values[inside]))
+    gray = _gray_share(values, labels, regions, tissue_levels(values[atlas.values > 0]))
     # A steeper ramp than the mixing itself, so that the spread of values within a tissue costs no volume.
-    member = np.clip(2 * gray - 0.5, 0, 1)
+    return labels, gray, np.clip(2 * gray - 0.5, 0, 1)
+
+
+def anatomy(t1: Volume, atlas: Volume, regions: tuple[Region, ...]) -> Anatomy:
+    """Measure each region's volume and shape on a T1."""
+    labels, gray, member = fitted_regions(t1, atlas, regions)
 
     voxel_ml = t1.grid.voxel_ml
     gray_ml = regional_sums(labels, gray, len(regions)) * voxel_ml
@@ -83,9 +93,8 @@ def anatomy(t1: Volume, atlas: Volume, regions: tuple[Region, ...]) -> Anatomy:
         return _solidity_and_convexity(member[box] * (labels[box] == index + 1)) if box else (1.0, 1.0)
 
     shapes = np.array(in_parallel(shape_of, range(len(regions))))
-    share = np.maximum(gray_ml, _LEAST_GRAY_ML) / (np.count_nonzero(inside) * voxel_ml)
+    share = np.maximum(gray_ml, _LEAST_GRAY_ML) / (np.count_nonzero(atlas.values) * voxel_ml)
     return Anatomy(
-        regions=atlas.with_values(labels * ((member >= 0.5) & (labels < CEREBELLUM))),
         volume_ml=regional_sums(labels, member, len(regions)) * voxel_ml,
         gray_matter_ml=regional_sums(labels, np.minimum(gray, member), len(regions)) * voxel_ml,
         features=np.column_stack([np.log(share), shapes]).astype(np.float32),
@@ -110,11 +119,12 @@ def _gray_share(t1: Image, labels: NDArray[np.uint8], regions: tuple[Region, ...
 
 def _with_whole_cortex(labels: NDArray[np.uint8], regions: tuple[Region, ...]) -> NDArray[np.uint8]:
     """Give each cortical region the unnamed voxels that touch it, since no warp matches every fold."""
-    cortex = np.isin(labels, cortex_numbers(regions))
-    if not cortex.any():
-        return labels
-    distance, nearest = ndimage.distance_transform_edt(~cortex, return_indices=True)
-    return np.where((labels == UNNAMED) & (distance <= 1), labels[tuple(nearest)], labels)
+    cortex = np.pad(labels * np.isin(labels, cortex_numbers(regions)), 1)
+    grown = labels.copy()
+    for axis, step in _NEIGHBORS:
+        neighbor = np.roll(cortex, -step, axis)[1:-1, 1:-1, 1:-1]
+        np.copyto(grown, neighbor, where=(grown == UNNAMED) & (neighbor > 0))
+    return grown
 
 
 def _solidity_and_convexity(member: Image) -> tuple[float, float]:

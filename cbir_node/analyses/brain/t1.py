@@ -39,6 +39,7 @@ def map_t1(scan: Volume, template: Template) -> Scan:
     Raises `NotEligible` where the pixels are not those of a T1 of the whole brain.
     """
     head = standardized(scan)
+    del scan  # it may be thirty times as large
     # The wide ventricles of dementia would spoil the correlation of a brain that is placed well.
     pose, fit = find_pose(head, template.t1, template, depth_mm=24)
     _require_fit(fit, _LEAST_AFFINE_FIT)

@@ -88,8 +88,9 @@ def _lobes(labels: NDArray[np.uint8], template: Template) -> dict[tuple[str, str
     for owner, numbers in enumerate(members.values(), 1):
         owners[numbers] = owner
     named = owners[labels]
-    nearness = gaussian(
-        named == np.arange(1, len(members) + 2)[:, None, None, None], _LOBE_BLUR_MM / VOXEL_MM
-    )
-    nearest = np.where(named > 0, named, nearness.argmax(axis=0) + 1)
+    nearest, best = named.copy(), np.where(named > 0, np.float32(np.inf), np.float32(-1))
+    for owner in range(1, len(members) + 2):
+        nearness = gaussian(named == owner, _LOBE_BLUR_MM / VOXEL_MM)
+        nearest[nearness > best] = owner
+        np.maximum(best, nearness, out=best)
     return {row: nearest == owner for owner, row in enumerate(members, 1)}
