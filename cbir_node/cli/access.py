@@ -1,18 +1,14 @@
 """Commands on users and the audit trail."""
 
-import getpass
-import os
 import sys
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from cbir_node.cli import context
+from cbir_node.cli.context import operator
 from cbir_node.cli.display import say, table
-
-if TYPE_CHECKING:
-    from cbir_node.services.access.audit import Actor
 
 app = typer.Typer()
 users = typer.Typer(
@@ -126,13 +122,3 @@ def _password() -> str:
     if sys.stdin.isatty():
         return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
     return sys.stdin.readline().rstrip("\r\n")
-
-
-def operator() -> "Actor":
-    from cbir_node.services.access.audit import Actor
-
-    try:
-        account = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user need not have a name
-        account = str(os.getuid())
-    return Actor(f"shell {account}", "")

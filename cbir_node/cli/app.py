@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 from cbir_node import __version__
-from cbir_node.cli import access, archive, backups, context, folders, learning, outcomes, running, studies
+from cbir_node.cli import (
+    access,
+    archive,
+    backups,
+    context,
+    folders,
+    forgetting,
+    learning,
+    outcomes,
+    running,
+    studies,
+)
 from cbir_node.cli.caches import choose_cache
 
 app = typer.Typer(
@@ -17,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (running, folders, studies, archive, learning, outcomes, access, backups):
+for commands in (running, folders, studies, archive, forgetting, learning, outcomes, access, backups):
     app.add_typer(commands.app)
 
 

@@ -1,4 +1,4 @@
-"""Commands on the archive: crawling it, and forgetting."""
+"""The command that crawls the archive, and how its progress is shown."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cbir_node.cli import context
-from cbir_node.cli.access import operator
 from cbir_node.cli.display import Record, plain, say, table
 from cbir_node.errors import Refused
 
@@ -37,43 +36,6 @@ def crawl(
     Without dates, this does what the night's crawl does. With one, every day in the range is listed again.
     """
     (_estimate if dry_run else _crawl)(context.node(), since, until)
-
-
-@app.command()
-def forget(
-    key: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="KEY",
-            help="A patient ID for the patient; an accession, study UID or case key for a study.",
-        ),
-    ] = None,
-    patient: Annotated[
-        bool, typer.Option("--patient", help="The study's whole patient, or one who is not indexed yet.")
-    ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-    wipe: Annotated[bool, typer.Option("--wipe", help="Only finish a `forget` that was cut short.")] = False,
-) -> None:
-    """Delete a patient or a study from the node for good, and keep the crawl from bringing it back."""
-    from cbir_node.services.admin import forget
-
-    if wipe == (key is not None):
-        raise typer.BadParameter("Give either a key or --wipe.")
-    node = context.node()
-    if key is not None:
-        target = forget.find_target(node, key, whole_patient=patient)
-        what = f"{len(target.uids)} {'study' if len(target.uids) == 1 else 'studies'}"
-        what = f"the patient, with {what}" if target.patient else what
-        if sys.stdin.isatty() and not yes:
-            rows = ((one.patient_id, one.name, one.accession, one.day) for one in target.studies)
-            say(table(("Patient", "Name", "Accession", "Date"), rows))
-            typer.confirm(f"Forget {what}? This cannot be undone.", abort=True)
-        forget.forget(node, target, operator().name)
-        say(f"Forgot {what}. Reports that have reached the PACS are still there.")
-        if target.spared:
-            say("These studies have the same ID but may be someone else's, and were left:")
-            say(*(f"  {one.uid}" for one in target.spared))
-    forget.wipe(node)
 
 
 def show_crawls(status: Record) -> None:

@@ -23,6 +23,7 @@ def import_labels(
     file: Annotated[Path, typer.Argument(help="CSV or XLSX with `accession` or `study_uid`, and `label`.")],
 ) -> None:
     """Attach outcomes to cases. Name one of several findings by lobe, series and image, or x, y and z."""
+    context.collect_garbage_seldom()
     from cbir_node.services.learning import labels
 
     result = labels.import_labels(context.node(), file)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from cbir_node.cli import context
-from cbir_node.cli.access import operator
+from cbir_node.cli.context import operator
 from cbir_node.cli.display import complain, say
 
 app = typer.Typer()

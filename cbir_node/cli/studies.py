@@ -1,6 +1,5 @@
 """Commands on the studies that the node knows."""
 
-import gc
 import json
 import sys
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cbir_node.cli import context
-from cbir_node.cli.access import operator
 from cbir_node.cli.archive import show_crawls
-from cbir_node.cli.context import KEY_HELP, AsJson, Key
+from cbir_node.cli.context import KEY_HELP, AsJson, Key, operator
 from cbir_node.cli.display import print_json, say, show_study, status_table, table
 from cbir_node.domain.kinds import Decision
 
@@ -34,7 +32,7 @@ def status(
     archive: Annotated[bool, typer.Option("--archive", help="Only the crawl's nights and coverage.")] = False,
 ) -> None:
     """List the studies and their states, the last changed first, and then the crawl's progress."""
-    gc.set_threshold(200_000)  # collecting during the imports would take a fifth of the command's time
+    context.collect_garbage_seldom()
     from cbir_node.services.search.records import state_counts, status_records
     from cbir_node.store.database import SQLITE_FILE
 

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from cbir_node.domain.kinds import Correction
 from cbir_node.services.access import audit
-from cbir_node.services.admin import overview, settling
+from cbir_node.services.admin import retrying, settling, unplaced
 from cbir_node.services.reader import closeups, correcting, feedback, fetching, lookup, study_list
 from cbir_node.services.reader.series import slice_voxels
 from cbir_node.services.search.study_keys import is_one_patient
@@ -88,13 +88,13 @@ def undo_correction(node: OwnNode, user: Reader, log_id: StudyId, correction_id:
 @router.post("/studies/{log_id}/retry", status_code=202)
 def retry(node: OwnNode, user: Administrator, log_id: StudyId) -> dict[str, str]:
     """For administrators: send an undelivered report again, or else analyze the study again."""
-    return {"outcome": overview.retry(node, user, log_id)}
+    return {"outcome": retrying.retry_by_id(node, user, log_id)}
 
 
 @router.post("/kept-reports", status_code=202)
 def send_kept_reports(node: OwnNode, user: Administrator) -> dict[str, str]:
     """For administrators: send the reports that were made before `reports.send_to` was set."""
-    return {"outcome": f"reports put in the outbox: {overview.send_kept_reports(node, user):,}."}
+    return {"outcome": f"reports put in the outbox: {retrying.send_kept_reports(node, user):,}."}
 
 
 @router.get("/studies/{log_id}/slices/{number}", response_class=Response)
@@ -150,7 +150,7 @@ def settle(node: OwnNode, user: Administrator, conflict_id: Id, body: schemas.Se
 @router.delete("/unplaced/{unplaced_id}", status_code=204)
 def discard_unplaced(node: OwnNode, user: Administrator, unplaced_id: Id) -> None:
     """For administrators: delete a label or verdict that an upgrade could not give to one finding."""
-    overview.discard_unplaced(node, user, unplaced_id)
+    unplaced.discard(node, user, unplaced_id)
 
 
 @router.get("/audit", response_class=StreamingResponse)

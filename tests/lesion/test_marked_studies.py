@@ -24,7 +24,7 @@ from cbir_node.services.intake.identity import change_identity
 from cbir_node.services.intake.queue import analyze_again
 from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.learning.labels import import_labels
-from cbir_node.store.queries import corrections, studies
+from cbir_node.store.queries import studies, volumes
 from cbir_node.store.tables.readers import CorrectionRow
 from testkit.marked_studies import CALIPER, CENTER, CENTER_MM, GRID, ball_series, state
 from testkit.programs import assert_valid, run
@@ -165,7 +165,7 @@ def test_a_kept_outline_is_replayed_and_overrules_the_files(bench):
             images[0].FrameOfReferenceUID,
             "",
         )
-        row.center_mm, row.outline = list(CENTER_MM), corrections.packed(mask)
+        row.center_mm, row.outline = list(CENTER_MM), volumes.pack(mask)
         session.add(row)
         analyze_again(session, studies.require(session, record["log_id"]), bench.time)
     bench.wait()

@@ -1,17 +1,20 @@
 """Tries a study again: its delivery, its analysis or its fetch."""
 
+from contextlib import suppress
+
 from cbir_node.domain.states import UNFINISHED, Delivery, Event, State
 from cbir_node.errors import Refused
+from cbir_node.services.access import audit
 from cbir_node.services.archive.requests import fetch_again
 from cbir_node.services.intake.queue import analyze_again
 from cbir_node.services.node import Node
-from cbir_node.services.search.study_keys import find_studies
+from cbir_node.services.search.study_keys import find_studies, require_study
 from cbir_node.services.states import come_to_rest
 from cbir_node.store.database import Session, in_turns
-from cbir_node.store.queries import outbox, studies, study_lists
+from cbir_node.store.queries import backlog, outbox, studies, study_lists
 from cbir_node.store.tables.studies import StudyRow
 
-STUDIES_A_TURN = 25
+_STUDIES_A_TURN = 25
 
 
 def retry(node: Node, typed: str | None) -> list[str]:
@@ -25,11 +28,11 @@ def retry(node: Node, typed: str | None) -> list[str]:
         study_ids = [
             one.id for one in (_troubled(session) if typed is None else find_studies(session, typed))
         ]
-    for some in in_turns(study_ids, STUDIES_A_TURN):
+    for some in in_turns(study_ids, _STUDIES_A_TURN):
         with node.database.writing() as session:
             for study in study_lists.rows(session, some):
                 try:
-                    lines.append(f"{study.uid}: {retry_study(node, session, study)}")
+                    lines.append(f"{study.uid}: {_retry_study(node, session, study)}")
                 except Refused as refusal:
                     lines.append(f"{study.uid}: not retried. {refusal}")
                     refused += 1
@@ -38,7 +41,32 @@ def retry(node: Node, typed: str | None) -> list[str]:
     return lines
 
 
-def retry_study(node: Node, session: Session, study: StudyRow) -> str:
+def retry_by_id(node: Node, actor: audit.Actor, study_id: int) -> str:
+    """Retry one study for an administrator, and say what will happen."""
+    with node.database.writing() as session:
+        outcome = _retry_study(node, session, require_study(session, study_id))
+        audit.note(node, session, actor, "retried the study", [study_id])
+    return outcome
+
+
+def send_kept_reports(node: Node, actor: audit.Actor) -> int:
+    """Put the reports that were made while no peer was set into the outbox, and count them."""
+    if not node.settings.reports.send_to:
+        raise Refused("There is no peer to send them to, because reports.send_to is not set.")
+    with node.database.reading() as session:
+        study_ids = backlog.with_kept_report(session)
+    count = 0
+    for some in in_turns(study_ids, _STUDIES_A_TURN):
+        with node.database.writing() as session:
+            for study in study_lists.rows(session, some):
+                with suppress(Refused):  # it has been sent and purged meanwhile
+                    _retry_study(node, session, study)
+                    audit.note(node, session, actor, "retried the study", [study.id])
+                    count += 1
+    return count
+
+
+def _retry_study(node: Node, session: Session, study: StudyRow) -> str:
     if fetch_again(session, study, node.now()):
         return "it will be fetched again."
     report = next(iter(outbox.reports(session, study.id)), None)

@@ -23,7 +23,7 @@ from cbir_node.services.reader.drawing import Drawing, draw
 from cbir_node.services.reader.series import MODALITIES, open_series
 from cbir_node.services.search.study_keys import require_study
 from cbir_node.store.database import Session
-from cbir_node.store.queries import corrections, findings
+from cbir_node.store.queries import corrections, findings, volumes
 from cbir_node.store.tables.jobs import Priority
 from cbir_node.store.tables.readers import CorrectionRow
 from cbir_node.store.tables.studies import StudyRow
@@ -76,7 +76,7 @@ def keep(node: Node, actor: Actor, study_id: int, drawing: Drawing) -> int:
     mask = draw(node, opened, drawing).mask
     points_mm = mask.grid.to_patient(np.argwhere(mask.values))
     inner_mm = points_mm[np.linalg.norm(points_mm - points_mm.mean(axis=0), axis=1).argmin()]
-    row = CorrectionRow(kind=Correction.OUTLINE, outline=corrections.packed(mask))
+    row = CorrectionRow(kind=Correction.OUTLINE, outline=volumes.pack(mask))
     return _enter_mark(node, actor, study_id, opened.series, inner_mm.tolist(), row)
 
 

@@ -10,7 +10,7 @@ from cbir_node.services.search.filters import Filters
 from cbir_node.services.search.records import Record, records_of
 from cbir_node.services.search.similar_cases import search_study
 from cbir_node.services.search.study_keys import Keys, find_studies, studies_like, studies_with
-from cbir_node.store.queries import overview, studies
+from cbir_node.store.queries import cases, studies
 from cbir_node.store.tables.studies import StudyRow
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def warm_up(node: Node, filters: Filters | None = None) -> None:
     """Load the index and run one search on each shelf, so that the first search does not wait for that."""
     try:
         with node.database.reading() as session:
-            samples = overview.one_study_per_shelf(session)
+            samples = cases.one_study_per_shelf(session)
         for study_id in samples:
             search_study(node, study_id, filters=filters)
     except (Refused, Unavailable) as error:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cbir_node.domain.lists import ANY_LABEL
 from cbir_node.store.database import Database
-from cbir_node.store.queries import counters, overview
+from cbir_node.store.queries import cases, counters
 from cbir_node.store.queries.cases import Shelf
 
 _SEXES = "FMO"
@@ -60,7 +60,7 @@ class Demographics:
     def facts(self, shelf: Shelf, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         """Return the cases' sex, age and day, shaped (3, n), with NaN for what is not stated."""
         with self._lock, self._database.reading() as session:
-            rows = overview.demographics(session, shelf, self._clocks.get(shelf, 0))
+            rows = cases.demographics(session, shelf, self._clocks.get(shelf, 0))
             changed = [row[0] for row in rows]
             if (lacking := max([int(ids.max(initial=0)), *changed]) + 1 - self._facts.shape[1]) > 0:
                 self._facts = np.pad(self._facts, ((0, 0), (0, lacking + 1000)), constant_values=np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Select, bindparam, func, select
@@ -158,3 +159,17 @@ def listing(session: Session, analysis: str, feature_version: int) -> Iterator[L
 def count_searchable(session: Session) -> dict[str, int]:
     query = select(CaseRow.analysis, func.count()).where(IS_SEARCHABLE).group_by(CaseRow.analysis)
     return dict(session.execute(query).all())
+
+
+def demographics(
+    session: Session, shelf: Shelf, since: int
+) -> Sequence[tuple[int, str, int | None, date | None]]:
+    """List the id, sex, age and day of each case that changed after a clock value."""
+    query = select(CaseRow.id, StudyRow.sex, StudyRow.age_years, StudyRow.day).join(CaseRow.study)
+    return session.execute(query.where(shelf.holds, CaseRow.changed > since)).all()
+
+
+def one_study_per_shelf(session: Session) -> Sequence[int]:
+    """List the id of one searchable study for each set of cases that can be compared."""
+    query = select(func.max(CaseRow.study_id)).where(IS_SEARCHABLE)
+    return session.scalars(query.group_by(CaseRow.analysis, CaseRow.feature_version, CaseRow.group)).all()

@@ -1,17 +1,14 @@
 """A study's log of readers' corrections."""
 
-import io
 from collections.abc import Sequence
 
-import numpy as np
 from sqlalchemy import select
 
 from cbir_node.domain.corrections import Corrections, Dismissal
 from cbir_node.domain.kinds import Correction
 from cbir_node.domain.study import Mark
-from cbir_node.imaging.volume import Volume
 from cbir_node.store.database import Session
-from cbir_node.store.queries import findings
+from cbir_node.store.queries import findings, volumes
 from cbir_node.store.tables.readers import CorrectionRow
 
 
@@ -27,22 +24,10 @@ def in_force(session: Session, study_id: int) -> Corrections:
 
     def entry(row: CorrectionRow) -> Mark | Dismissal:
         if row.kind == Correction.OUTLINE and row.outline:
-            return Mark.of_mask(row.series_uid, row.frame_of_reference_uid, unpacked(row.outline))
+            return Mark.of_mask(row.series_uid, row.frame_of_reference_uid, volumes.unpack(row.outline))
         if row.kind == Correction.MARK:
             return Mark(row.series_uid, row.frame_of_reference_uid, tuple(row.center_mm), None)
         dismissed = (lesions[one] for one in row.finding_ids if one in lesions)
         return Dismissal(tuple((lesion.analysis, findings.footprint(lesion)) for lesion in dismissed))
 
     return Corrections.of([entry(row) for row in rows])
-
-
-def packed(volume: Volume) -> bytes:
-    """Give a volume as the bytes that a row holds."""
-    file = io.BytesIO()
-    np.savez_compressed(file, values=volume.values, geometry=volume.index_to_patient_mm)
-    return file.getvalue()
-
-
-def unpacked(content: bytes) -> Volume:
-    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        return Volume(arrays["values"], arrays["geometry"])

@@ -4,7 +4,7 @@ from sqlalchemy import delete
 
 from cbir_node.imaging.volume import Volume
 from cbir_node.store.database import Session
-from cbir_node.store.queries.corrections import packed, unpacked
+from cbir_node.store.queries import volumes
 from cbir_node.store.tables.follow_ups import FollowUpRow, LandmarkRow
 
 
@@ -17,11 +17,11 @@ def clear(session: Session, study_id: int) -> None:
 
 
 def add(session: Session, study_id: int, analysis: str, landmark: Volume) -> None:
-    session.merge(LandmarkRow(study_id=study_id, analysis=analysis, content=packed(landmark)))
+    session.merge(LandmarkRow(study_id=study_id, analysis=analysis, content=volumes.pack(landmark)))
 
 
 def of_study(session: Session, study_id: int) -> tuple[str, Volume] | None:
     """Give a study's landmark, with the name of the analysis that made it."""
     if (row := session.get(LandmarkRow, study_id)) is None:
         return None
-    return row.analysis, unpacked(row.content)
+    return row.analysis, volumes.unpack(row.content)
