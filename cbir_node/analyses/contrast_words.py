@@ -3,12 +3,14 @@
 import re
 
 _CONTRAST = r"GAD|[CK]ONTRAST|DOTAREM|造影|增强|(?<![A-Z])(GD|CE|KM|MDC|CM|INJ)(?![A-Z])"
+_TREATMENT = r"[ _-]?(OP|SURG|TREAT|THER|CHEMO|RAD|RT|BIOP)"
 _AFTER = re.compile(
-    rf"\+ ?(C|GD|K)|C ?\+|POST(?!ER)|ARTERIAL|PORTAL|VENOUS|(?<![A-Z])T1W?CE?(?![A-Z])|{_CONTRAST}"
+    rf"\+ ?(C|GD|K)|C ?\+|POST(?!ER|{_TREATMENT})|ARTERIAL|PORTAL|VENOUS"
+    rf"|(?<![A-Z])T1W?CE?(?![A-Z])|{_CONTRAST}"
 )
 _BEFORE = re.compile(
-    rf"(?<![A-Z])(PRE(?![PS])|NATIV|PLAIN|UNENHANCED"
-    rf"|(NON?|W/?O|WITHOUT|OHNE|SANS|SIN|SENZA)[ _-]*($|{_CONTRAST}))"
+    rf"(?<![A-Z])(PRE(?![PS]|{_TREATMENT})|NATIV|PLAIN|UNENHANCED"
+    rf"|(NON?|W/?O|WITHOUT|OHNE|SANS|SIN|SENZA)[ _-]*(I\.?V\.?[ _-]*)?($|{_CONTRAST}))"
 )
 
 

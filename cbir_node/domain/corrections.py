@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cbir_node.domain.footprint import Footprint
+from cbir_node.domain.footprint import EARNEST_OVERLAP, Footprint, overlap
 from cbir_node.domain.study import Mark
 
 ON_LESION_MM = 2.0
@@ -44,4 +44,7 @@ class Corrections:
 
 
 def _is_on(dismissal: Dismissal, mark: Mark) -> bool:
-    return any(footprint.holds(mark.center_mm, ON_LESION_MM) for _, footprint in dismissal.footprints)
+    places = [footprint for _, footprint in dismissal.footprints]
+    if mark.mask and any(overlap(Footprint.of_mask(mark.mask), place) >= EARNEST_OVERLAP for place in places):
+        return True  # a ring does not hold its own center
+    return any(place.holds(mark.center_mm, ON_LESION_MM) for place in places)

@@ -10,11 +10,11 @@ from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.services.archive.requests import request_studies
 from cbir_node.services.learning.labels import import_labels
 from cbir_node.services.search.records import status_records
-from cbir_node.store.queries import archive_studies
+from cbir_node.store.queries import archive_studies, studies
 from testkit.folds import read_labels
 from testkit.marked_studies import CALIPER, ball_series, state, tumor_study
 from testkit.programs import Orthanc, assert_valid, until
-from testkit.studies import write
+from testkit.studies import altered, write
 from tests.archive.holdings import DAY
 from tests.archive.nodes import Crawling
 
@@ -137,3 +137,15 @@ def test_real_tumors_are_crawled_and_a_new_one_gets_similar_lesions(site, pacs, 
     assert "marked lesions on MR of the head, T1 with contrast." in said
     similar = site.record(sent[0].StudyInstanceUID)["similar"]
     assert similar[0]["label"] == "pituitary" and all(case["key"] in said for case in similar)
+
+
+def test_the_images_say_whose_study_it_is_and_idle_annotations_bring_none_again(site, pacs):
+    images = altered(ball_series(1), PatientAge="061Y")
+    pacs.hold(*images, *altered([state(images, CALIPER)], PatientBirthDate=""))
+    with site.running():
+        assert site.crawl(DAY, DAY)["indexed"] == 1
+        pacs.hold(state(images, *ARROW, number=2))
+        assert site.crawl(DAY, DAY)["fetched"] == 0
+    with site.node.database.reading() as session:
+        study = studies.by_uid(session, images[0].StudyInstanceUID)
+    assert (study.age_years, study.description, study.state) == (61, "Synthetic study", "analyzed")

@@ -110,7 +110,7 @@ def structure_set(image, structures):
 
 def test_a_structure_set_marks_tumors_with_their_holes_and_no_margin_or_organ(tmp_path):
     images = block("CT")
-    tumors = {"GTV-1": "ORGAN", "Nodule RUL": "", "Primary": "GTV", "GTVn": "GTV"}
+    tumors = {"GTV-1": "ORGAN", "Nodule No. 1": "", "Primary": "GTV", "GTVn": "GTV"}
     others = {
         "PTV tumor": "",
         "Lungs-GTV": "ORGAN",

@@ -69,3 +69,20 @@ def test_a_chest_ct_runs_on_into_the_abdomen_and_shows_its_contrast(real_data):
     places_mm = ((low_mm + high_mm) / 2 + np.array([0, 0, rise_mm]) for rise_mm in (60, -130))
     names = [group("CT", image, spot(image, place), body_part="CHEST").name for place in places_mm]
     assert names == ["CT of the chest, with contrast", "CT of the abdomen, with contrast"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "appearance"),
+    [
+        *(
+            ({"description": one}, "without contrast")
+            for one in ("W/O IV CONTRAST", "NO IV CONTRAST", "POST OP")
+        ),
+        *(({"description": one}, "with contrast") for one in ("PRE-OP +C", "PREOP GD", "POST OP POST")),
+        ({"description": "Iodine +C", "is_spectral": True}, "with contrast, material map"),
+        ({"description": "MIP +C"}, "with contrast, projection"),
+    ],
+)
+def test_a_description_is_read_as_it_was_meant(facts, appearance):
+    found = group("CT", BLANK, spot(BLANK, (0, 0, 0)), body_part="KNEE", **facts)
+    assert found.name == f"CT of the limb, {appearance}"

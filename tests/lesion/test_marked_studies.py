@@ -7,29 +7,36 @@ import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
+from cbir_node.dicom.files.calipers import graphic
 from pydicom.sr.codedict import codes
 
 from cbir_node.analyses.lesion.analysis import MarkedLesions
 from cbir_node.analyses.lesion.declaration import LESION
 from cbir_node.demo.phantoms.nodule_shapes import Design
 from cbir_node.demo.phantoms.nodule_study import nodule_study
-from cbir_node.dicom.files.calipers import graphic
 from cbir_node.dicom.files.synthesis import SyntheticStudy, caliper_state, synthesize
 from cbir_node.dicom.volumes.folders import read_study
+from cbir_node.domain.corrections import Corrections, Dismissal
+from cbir_node.domain.finding import Finding, Outline
+from cbir_node.domain.footprint import Footprint
 from cbir_node.domain.kinds import Correction
+from cbir_node.domain.result import Result
+from cbir_node.domain.study import Mark, StudyImages, Subject
 from cbir_node.errors import Refused
 from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.volume import Volume
+from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.services.intake.identity import change_identity
 from cbir_node.services.intake.queue import analyze_again
 from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.learning.labels import import_labels
+from cbir_node.services.pipeline.merging import merge
 from cbir_node.store.queries import studies, volumes
 from cbir_node.store.tables.readers import CorrectionRow
 from testkit.marked_studies import CALIPER, CENTER, CENTER_MM, GRID, ball_series, state
 from testkit.programs import assert_valid, run
 from testkit.sites import Bench
 from testkit.studies import altered, images_of, write
+from testkit.volumes import series
 
 CIRCLE = graphic([CENTER, CALIPER[1]], "CIRCLE")
 
@@ -246,3 +253,67 @@ def test_a_label_file_may_give_only_the_categories_of_the_lesions_part(bench):
     done = import_labels(bench.node, path)
     assert done.labelled == 1 and '"glioma" is not one of' in done.unmatched[0]
     assert bench.record(SyntheticStudy.numbered(1).uid)["findings"][0]["label"] == "HCC"
+
+
+def drawn(**lines):
+    """The one finding for lines in the patient's space, on a series of 1 mm slices."""
+    grid = Grid.axial((41, 60, 60), 1, (-30, -30, -20))
+    image = Volume(np.full(grid.shape, 100, np.float32), grid.index_to_patient_mm)
+    mark = Mark("SR", "1.2", (0, 0, 0), None, series=series("MR", "MR", image), **lines)
+    (found,) = MarkedLesions().analyze(StudyImages((), lambda: (mark,))).findings
+    return found.measurements
+
+
+def test_outlines_that_skip_slices_give_the_whole_volume():
+    square = np.array([(-1, -1, 0), (1, -1, 0), (1, 1, 0), (-1, 1, 0), (-1, -1, 0)]) * 5.5
+    outlines_mm = tuple(square + np.array([0, 0, z]) for z in (-5, 0, 5))
+    assert drawn(outlines_mm=outlines_mm)["volume_ml"] == pytest.approx(11 * 11 * 15 / 1000)
+
+
+def test_only_a_caliper_across_the_first_is_the_short_axis():
+    x, y, z = (np.outer((-0.5, 0.5), axis) for axis in np.eye(3))
+    measured = drawn(calipers_mm=(36 * z, 30 * x, 30 * x, 20 * y))
+    assert (measured["diameter_mm"], measured["short_diameter_mm"]) == (30, 20)
+    assert drawn(calipers_mm=(12 * x,), subject=Subject.LYMPH_NODE)["short_diameter_mm"] == 12
+
+
+def test_a_segment_on_a_series_with_a_gap_is_not_cut_down_to_one_slice(bench):
+    images = ball_series(1)
+    record = bench.analyze([images[0], *images[2:], segmentation(images, ball(images), codes.SCT.Mass)])
+    assert record["state"] == "not_eligible" and "A slice is missing" in record["reason"]
+
+
+@pytest.mark.parametrize("states_its_step", [False, True])
+def test_key_slices_in_one_segment_stay_one_slice_thick(tmp_path, states_its_step):
+    images, labels = ball_series(1), np.zeros(GRID.shape, bool)
+    labels[1, 10:20, 10:20] = labels[3, 40:50, 60:70] = True
+    made = segmentation(images, labels, codes.SCT.Mass)
+    measures = made.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+    altered(measures, SpacingBetweenSlices=4 if states_its_step else None)
+    assert [one.measurements.get("area_mm2") for one in findings(tmp_path, [*images, made])] == [100, 100]
+
+
+def test_a_mark_confirms_an_earlier_finding_in_its_own_frame_of_reference_only():
+    mask = Volume(np.ones((3, 9, 9), bool), GRID.index_to_patient_mm)
+
+    def result(frame_uid, **more):
+        found = Finding("node", "node", (0, 0, 0), **more)
+        return Result((found,), (), (), {}, {0: Outline("1", mask, None, frame_uid)})
+
+    def merged(frame_uid):
+        results = {
+            "thorax": result("1.2", measurements={"volume_ml": 1}, doubtful=True),
+            "lesion": result(frame_uid, measurements={"diameter_mm": 9}),
+        }
+        return merge(results, dict.fromkeys(results)).findings
+
+    (one,) = merged("1.2")
+    assert one.measurements == {"volume_ml": 1, "diameter_mm": 9} and not one.doubtful
+    assert len(merged("1.3")) == 2
+
+
+def test_a_ring_that_is_drawn_again_is_no_longer_dismissed():
+    apart = np.hypot(*np.indices((41, 41)) - 20)[None]
+    ring = Volume((apart > 15) & (apart < 20), GRID.index_to_patient_mm)
+    log = [Dismissal((("lesion", Footprint.of_mask(ring)),)), Mark.of_mask("1", "1.2", ring)]
+    assert not Corrections.of(log).dismissals

@@ -34,7 +34,7 @@ def windows(modality: str, lesion: Finding) -> Mapping[str, Window]:
     """List the windows, and first the one in which this lesion shows best."""
     if modality == "MR":
         return mr_windows(0, MR_WHITE)
-    hu = lesion.measurements["mean_hu"]
+    hu = lesion.measurements.get("mean_hu", 0)
     soft = "Brain" if lesion.attributes.get(BODY_PART) == HEAD else "Soft tissue"
     first = "Lung" if hu < -150 else "Bone" if hu > 220 else soft
     return {first: ANY_CT_WINDOWS[first], **ANY_CT_WINDOWS}

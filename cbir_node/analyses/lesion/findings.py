@@ -34,23 +34,25 @@ def finding(lesion: Lesion, image: Volume, group: Group) -> Finding:
         "lesion",
         f"{name}, {place}" if place else name,
         lesion.footprint.center_mm,
-        _measurements(lesion, image),
+        _measurements(lesion, image, is_node=is_node),
         {key: value for key, value in attributes.items() if value},
     )
 
 
-def _measurements(lesion: Lesion, image: Volume) -> dict[str, float]:
+def _measurements(lesion: Lesion, image: Volume, *, is_node: bool) -> dict[str, float]:
     """Measure in the plane of the slices. A reader's calipers stand as they are."""
     mask = lesion.mask
     upright = Grid.axial(mask.grid.shape, mask.grid.spacing_mm, (0, 0, 0))
     long_mm, short_mm = axial_diameters_mm(Volume(mask.values, upright.index_to_patient_mm))
-    stated_mm = [math.dist(*line) for line in lesion.calipers_mm[:2]]
+    stated_mm = [math.dist(*line) for line in lesion.calipers_mm]
+    if is_node and len(stated_mm) == 1:  # a node is measured by its short axis
+        stated_mm.insert(0, max(long_mm, *stated_mm))
     figures = dict(zip(("diameter_mm", "short_diameter_mm"), stated_mm or (long_mm, short_mm), strict=False))
     if lesion.is_flat:
         figures["area_mm2"] = widest_area_mm2(mask)
     else:
         figures["volume_ml"] = float(mask.values.sum()) * mask.grid.voxel_ml
-    if lesion.series.modality == "CT":
+    if lesion.series.modality == "CT" and (lesion.series.energy_kev or not lesion.series.is_spectral):
         start = np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(int)
         voxels = np.argwhere(mask.values) + start
         loaded = voxels[(voxels[:, 0] >= 0) & (voxels[:, 0] < len(image.values))]

@@ -72,6 +72,7 @@ def group_of(lesion: Lesion, image: Volume) -> Group:
         sentences.insert(
             0, f"The node judged {listed} from the pixels of the {series.modality}, and can be wrong."
         )
+    appearance = ", ".join([appearance, *headers.stated_processing(series)])
     side = view.side if part in (HEAD, *_TRUNK) else ""
     return Group(series.modality, part, side, appearance, " ".join(sentences))
 

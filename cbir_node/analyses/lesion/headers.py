@@ -22,6 +22,7 @@ _PARTS = {
     PELVIS: re.compile(r"PELV|PROSTAT|UTERUS|CERVIX|OVAR|RECT(UM|AL)|BLADDER|BECKEN|\bCAP\b", re.I),
     LIMB: any_word("|".join(sorted(LIMBS | {"SHOULDER", "THIGH", "FEMUR", "CALF", "FOREARM", "HUMERUS"}))),
 }
+_PROJECTION = any_word("MIP|MINIP|MAXIP|VRT")
 _WEIGHTINGS = {
     ADC: re.compile(r"(?<![A-Z])[DE]?ADC|APPARENT"),
     DIFFUSION: re.compile(r"DWI|DTI|DIFF|TRACEW?"),
@@ -60,6 +61,13 @@ def stated_contrast(series: Series) -> bool | None:
     if is_before_contrast(series.description):
         return False
     return True if is_after_contrast(series.description) else series.has_contrast_agent
+
+
+def stated_processing(series: Series) -> list[str]:
+    """Name what makes a series' values unlike those of plain slices."""
+    spectral = "monoenergetic" if series.energy_kev else "material map"
+    is_projection = _PROJECTION.search(" ".join([*series.image_type, series.description]))
+    return [spectral] * series.is_spectral + ["projection"] * bool(is_projection)
 
 
 def _weighting_by_times(mr: MrFacts) -> str | None:

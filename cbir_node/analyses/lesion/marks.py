@@ -21,6 +21,8 @@ from cbir_node.imaging.volume import Grid, Volume
 
 _OUTSIDE = "A mark lies outside its images, or is smaller than their pixels."
 _SMALLEST_PIECE_MM = 3.0
+_END_MM = 2.5
+"""Outlines that skip slices reach half their step past the last one, and at most this far."""
 _LIKE_SIZE = 0.4
 """A mark with under this share of another's radius is of a lesser lesion, or of a part of that one."""
 
@@ -75,16 +77,27 @@ def lesions_of(mark: Mark, series: Series, image: Volume) -> list[Lesion]:
         if mark.is_from_page:
             return [Lesion(series, mask, Origin.PAGE, (mark,))]
         return [Lesion(series, piece, Origin.MASK, (mark,)) for piece in _pieces(mask)]
+    axes_mm = _axes(mark.calipers_mm, series.grid)
     if mark.outlines_mm:
         mask, origin = _filled(mark.outlines_mm, series.grid), Origin.LINE
+    elif axes_mm:
+        mask, origin = outline.from_calipers(image, np.array(axes_mm), series.modality), Origin.CALIPERS
     elif mark.calipers_mm:
-        lines_mm = np.array([line for line in mark.calipers_mm if _in_one_slice(line, image.grid)][:2])
-        if not len(lines_mm):
-            raise NotEligible("A measurement runs across the slices of its series.")
-        mask, origin = outline.from_calipers(image, lines_mm, series.modality), Origin.CALIPERS
+        raise NotEligible("A measurement runs across the slices of its series.")
     else:
         mask, origin = outline.from_click(image, mark.center_mm, series.modality), Origin.POINT
-    return [Lesion(series, _cropped(mask), origin, (mark,), mark.calipers_mm)]
+    return [Lesion(series, _cropped(mask), origin, (mark,), axes_mm)]
+
+
+def _axes(calipers_mm: Sequence[Points], grid: Grid) -> tuple[Points, ...]:
+    """Choose the longest caliper that lies in a slice, and the longest that runs across it there."""
+    flat = [line for line in calipers_mm if _in_one_slice(line, grid)]
+    for line in flat[1:]:
+        along, across = flat[0][1] - flat[0][0], line[1] - line[0]
+        is_square = abs(along @ across) < 0.5 * np.linalg.norm(along) * np.linalg.norm(across)
+        if is_square and np.ptp(grid.to_index([flat[0][0], line[0]])[:, 0]) < 0.5:
+            return flat[0], line
+    return tuple(flat[:1])
 
 
 def on_grid(mask: Volume, grid: Grid) -> Volume:
@@ -171,8 +184,9 @@ def _in_one_slice(line_mm: Points, grid: Grid) -> bool:
 
 
 def _filled(outlines_mm: Sequence[Points], grid: Grid) -> Volume:
+    """Fill one lesion's outlines. A slice that was skipped takes the nearest one's."""
     points_mm = np.concatenate(outlines_mm)
-    crop = _blank(grid).cropped(grid.box(points_mm.min(axis=0) - 1, points_mm.max(axis=0) + 1))
+    crop = _blank(grid).cropped(grid.box(points_mm.min(axis=0) - _END_MM, points_mm.max(axis=0) + _END_MM))
     values = np.zeros(crop.values.shape, bool)
     for line_mm in outlines_mm:
         if not _in_one_slice(line_mm, grid):
@@ -180,6 +194,10 @@ def _filled(outlines_mm: Sequence[Points], grid: Grid) -> Volume:
         indices = crop.grid.to_index(line_mm)
         if values.size and 0 <= (number := round(indices[:, 0].mean())) < len(values):
             values[number] |= grid_points_in_poly(values.shape[1:], indices[:, 1:])
+    if len(drawn := np.flatnonzero(values.any(axis=(1, 2)))) > 1:
+        beyond = min((np.diff(drawn).min() - 1) // 2, int(_END_MM / grid.spacing_mm[0]))
+        numbers = np.arange(max(drawn[0] - beyond, 0), min(drawn[-1] + beyond + 1, len(values)))
+        values[numbers] = values[drawn[np.abs(numbers[:, None] - drawn).argmin(axis=1)]]
     return _cropped(crop.with_values(values))
 
 

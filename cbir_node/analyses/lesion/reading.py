@@ -21,7 +21,7 @@ from cbir_node.imaging.volume import Volume
 MOST_LESIONS = 50
 _MOST_MARKS = 1000
 _MOST_SHOWN = 6
-_ELSEWHERE = "Its marks are not drawn on a CT or MR series that has arrived."
+_ELSEWHERE = "Its marks are not drawn on a CT or MR series that has arrived and makes a sound volume."
 
 
 @dataclass(frozen=True, slots=True, eq=False)

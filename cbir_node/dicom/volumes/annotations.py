@@ -29,7 +29,7 @@ _LESION_WORDS = re.compile(
 )
 _NODE_WORDS = re.compile(r"GTV[ _-]?N|(?<![A-Z])(LN|NODES?|NODAL)(?![A-Z])", re.IGNORECASE)
 _DERIVED_WORDS = re.compile(
-    r"[PCI]TV|IGTV|(?<![A-Z])(BED|RING|MINUS|NO|NON|NORMAL)(?![A-Z])(?![ -]*(TARGET|ENHANC|SMALL))"
+    r"[PCI]TV|IGTV|(?<![A-Z])(BED|RING|MINUS|NO(?!\.? ?\d)|NON|NORMAL)(?![A-Z])(?![ -]*(TARGET|ENHANC|SMALL))"
     r"|\+|(LUNG|LIVER|BRAIN)\w* ?- ?GTV",
     re.IGNORECASE,
 )
@@ -68,6 +68,8 @@ class Annotation:
     graphics: tuple[Graphic, ...] = ()
     load_mask: Callable[[Mapping[str, Instance]], Volume | None] | None = None
     """Takes the study's instances by UID. Gives None for an empty segment."""
+    longest_step: float = 2.5
+    """In slices of its series. Planes of the mask that lie further apart stand for one slice each."""
 
 
 Content = list[Annotation | str]

@@ -98,8 +98,8 @@ class Inventory:
     def _series_under(self, mark: Mark, frames: Sequence[Frame], named: set[str]) -> Series | None:
         """Find the CT or MR on which a mark was drawn.
 
-        A slice that is in no sound volume, such as one of a second phase, stands alone. Where the mark names
-        no image that is here, its frame of reference must leave no doubt.
+        A slice that is in no sound volume, such as one of a second phase, stands alone for a mark that lies
+        in it. Where the mark names no image that is here, its frame of reference must leave no doubt.
         """
         if frames:
             frame = min(frames, key=lambda one: abs((one.position_mm - mark.center_mm) @ one.normal))
@@ -110,6 +110,8 @@ class Inventory:
             stacked = entry.stack.frames if entry and entry.stack else ()
             if entry and any(one.instance is instance and one.index == frame.index for one in stacked):
                 return entry.series
+            if not _lies_in(mark, frame):
+                return None
             return self._lone_slice(f"{instance.series_uid}/{instance.uid}/{frame.index}", frame).series
         around = [
             series
@@ -128,6 +130,12 @@ class Inventory:
             stack = _stack_of_one(frame)
             self._lone_slices[key] = Entry(key, (frame.instance,), stack, replace(series_of(stack), uid=key))
         return self._lone_slices[key]
+
+
+def _lies_in(mark: Mark, frame: Frame) -> bool:
+    inside_mm = [mark.mask.grid.to_patient(np.argwhere(mark.mask.values))] if mark.mask else []
+    points_mm = np.concatenate([[mark.center_mm], *inside_mm, *mark.outlines_mm])
+    return bool(np.ptp(points_mm @ frame.normal) < 0.4)
 
 
 def _stack_of_one(frame: Frame) -> Stack:

@@ -18,6 +18,7 @@ from cbir_node.dicom.volumes.presentation_states import read_presentation_state
 from cbir_node.dicom.volumes.segments import read_segments
 from cbir_node.domain.study import Mark, Series, Subject
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.volume import Volume
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +126,9 @@ def _note(
                 marks.unused[instance.series_uid].add(_TOO_LONG)
                 continue
             drawn_on = [frame for image in one.images if (frame := frames.at(image))]
-            found.append(replace(mark, series=find_series(mark, drawn_on, named)))
+            series = find_series(mark, drawn_on, named)
+            mask = _thinned(mark.mask, series, one.longest_step) if mark.mask and series else mark.mask
+            found.append(replace(mark, mask=mask, series=series))
     marks.found += found
 
 
@@ -171,6 +174,17 @@ def _placed(annotation: Annotation, instance: Instance, frames: _Frames) -> Mark
         outlines_mm=tuple(line for graphic, line in lines if graphic.is_closed),
         subject=subject,
     )
+
+
+def _thinned(mask: Volume, series: Series, longest_step: float) -> Volume:
+    """Put empty planes between a mask's own, where those are key slices and not slabs."""
+    step_mm = mask.grid.spacing_mm[0]
+    if len(mask.values) == 1 or step_mm <= longest_step * series.largest_step_mm:
+        return mask
+    factor = round(step_mm / series.grid.spacing_mm[0])
+    values = np.zeros(((len(mask.values) - 1) * factor + 1, *mask.values.shape[1:]), bool)
+    values[::factor] = mask.values
+    return Volume(values, mask.index_to_patient_mm @ np.diag([1 / factor, 1, 1, 1]))
 
 
 def _named_images(tags: Tags) -> Iterator[tuple[str, str]]:

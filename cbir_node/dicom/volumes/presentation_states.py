@@ -26,7 +26,7 @@ _EVERY_IMAGE = "graphic on many images"
 _DEGREES = re.compile(r"\d\s*(°|º|DEG)", re.IGNORECASE)
 _MOST_IMAGES = 3
 """A graphic that is shown on more images than this is a frame or a ruler, and marks no one place."""
-_MOST_GRAPHICS = 300
+_MOST_GRAPHICS, _MOST_IN_FILE = 300, 2000
 _LABEL_REACH = 40
 """In pixels, from a figure to its text."""
 
@@ -110,6 +110,8 @@ def read_presentation_state(state: Tags) -> Content:
             continue
         for image in images:
             content += _add(item, _Display(state, image), sheets[image])
+    if (count := sum(len(sheet.polylines) + len(sheet.texts) for sheet in sheets.values())) > _MOST_IN_FILE:
+        raise NotEligible(f"It has {count:,} graphics and texts; the limit is {_MOST_IN_FILE:,}.")
     for image, sheet in sheets.items():
         content += _read(sheet, image)
     return content

@@ -31,9 +31,10 @@ def read_segments(instance: Instance) -> Content:
             sources = [group.item("DerivationImageSequence").items("SourceImageSequence") for group in own]
             images = references([source for some in sources for source in some])
             load = partial(_segment_mask, decoded, number)
-            content.append(
-                Annotation(subject, tuple(images), instance.tags.text("FrameOfReferenceUID"), (), load)
-            )
+            frame_uid = instance.tags.text("FrameOfReferenceUID")
+            measures = instance.tags.item("SharedFunctionalGroupsSequence", "PixelMeasuresSequence")
+            longest_step = np.inf if measures.number("SpacingBetweenSlices") else 1.5 if images else 2.5
+            content.append(Annotation(subject, tuple(images), frame_uid, (), load, longest_step))
         else:
             content.append(segment.item("SegmentedPropertyTypeCodeSequence").text("CodeMeaning"))
     return content
@@ -88,7 +89,7 @@ def _stacked(filled: list[tuple[Frame, np.ndarray]]) -> Volume:
     spacing_mm = abs(first.tags.number("SpacingBetweenSlices") or 0)
     stated_mm = spacing_mm or abs(first.tags.number("SliceThickness") or 1)
     step_mm = max(0.1, float(np.diff(heights_mm).min()) if len(filled) > 1 else stated_mm)
-    if spacing_mm >= 0.1 and step_mm > 2.5 * spacing_mm:
+    if spacing_mm >= 0.1 and step_mm > 1.5 * spacing_mm:
         step_mm /= round(step_mm / spacing_mm)
     places = np.round(heights_mm / step_mm).astype(int)
     rows, columns = (np.flatnonzero(planes.any(axis=(0, axis))) for axis in (2, 1))

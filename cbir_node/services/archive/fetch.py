@@ -120,6 +120,9 @@ class Fetch:
             if images := self._wanted_images(choice):
                 self._choice = replace(choice, images=images)
                 self._retrieve_images(visit, images)
+                arrived = self._arrived()
+                marks = {uid: count for uid, count in choice.marks.items() if uid not in arrived}
+                self._retrieve_documents(visit, marks, are_needed=not choice.images)
                 reports = {uid: count for uid, count in choice.reports.items() if uid not in choice.marks}
                 self._retrieve_documents(visit, reports)
         self._link.note_success()
@@ -151,12 +154,22 @@ class Fetch:
         with self._node.database.reading() as session:
             study = studies.by_uid(session, self._sighting.uid)
             in_files = marked_in_files(self._node, session, study.id) if study else set()
+            analyzed = study.series if study and study.results else []
+            read = [
+                one["series_uid"]
+                for one in analyzed
+                if one["instances"] == choice.marks.get(one["series_uid"])
+            ]
+            has_news = bool(study and in_files and marked_in_files(self._node, session, study.id, but=read))
         with self._rows() as (session, sighting, study):
             marked = in_files | (marked_on_page(session, study.id) if study else set())
             images = choice.images | (
                 choice.markable if sighting.keeps_dicom else among(choice.markable, marked)
             )
-            if images and (in_files or needs_fetching(sighting, study, Choice(images, {}))):
+            if images and (has_news or needs_fetching(sighting, study, Choice(images, {}))):
+                is_new = study and study.state == State.RECEIVING and not (study.results or study.refusal)
+                if study and is_new and choice.marks and study.source == Source.CRAWLED:
+                    self._drop_annotations(session, study)  # its images must say whose study it is
                 return images
             own_moves.end(sighting, self._node.now())
             reason = _NOTHING_MARKED if choice.marks else choice.refusal
@@ -180,7 +193,7 @@ class Fetch:
         if not (late := [uid for uid, count in choice.reports.items() if held.get(uid) != count]):
             return
         with self._rows() as (_, sighting, study):
-            if needs_fetching(sighting, study, choice):
+            if needs_fetching(sighting, study, choice) or (choice.refusal and not (study and study.results)):
                 return
             if self._is_move:
                 own_moves.begin(sighting, self._node.now())

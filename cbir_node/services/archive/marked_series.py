@@ -1,6 +1,6 @@
 """Which series a study's marks were drawn on, as far as the marks that have arrived tell."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.dicom.volumes.marks import marked_series
@@ -18,11 +18,12 @@ def mark_modalities() -> set[str]:
     return {modality for one in DECLARATIONS.values() for modality in one.mark_modalities}
 
 
-def marked_in_files(node: Node, session: Session, study_id: int) -> set[str]:
-    """Collect the UIDs of the series on which the study's retained files mark a lesion."""
+def marked_in_files(node: Node, session: Session, study_id: int, but: Collection[str] = ()) -> set[str]:
+    """Collect the UIDs of the series on which retained files, `but` some series, mark a lesion."""
     modalities, found = mark_modalities(), set[str]()
     for row in studies.instances(session, study_id):
-        if row.modality in modalities and not row.set_aside and (instance := readable(node, row)):
+        is_wanted = row.modality in modalities and row.series_uid not in but
+        if is_wanted and not row.set_aside and (instance := readable(node, row)):
             own = marked_series(instance)
             found |= {ANY_SERIES} if own is None else own
     return found

@@ -91,7 +91,7 @@ def choose(
     marks = {
         uid: count for uid, count in marks.items() if uid not in documents or _may_mark(find, study_uid, uid)
     }
-    return Choice({}, marks, refusal, markable=markable)
+    return Choice({}, marks, refusal, _series(rows, REPORT_MODALITIES), markable)
 
 
 def _series(rows: Sequence[Values], modalities: Collection[str]) -> dict[str, int]:

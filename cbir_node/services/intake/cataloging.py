@@ -28,6 +28,7 @@ from cbir_node.store.tables.studies import SpoolFileRow, StudyRow
 log = logging.getLogger(__name__)
 
 _BATCH = 100
+_DOCUMENTS = ("SR", "PR", "SEG", "RTSTRUCT")
 _IN_WORK = (State.QUEUED, State.ANALYZING)
 _URGENCIES = {"STAT": Priority.URGENT, "HIGH": Priority.HIGH}
 
@@ -131,13 +132,18 @@ def _enter(
     is_awaited = is_being_sent(study) or (study.source == Source.SENT and study.state in _IN_WORK)
     # A report is no reason to analyze a study. Whether fetched marks are one, the fetch decides.
     has_images = not all(
-        one.is_only_text or (source == Source.CRAWLED and one.instance.modality in ("SR", "PR"))
+        one.is_only_text or (source == Source.CRAWLED and one.instance.modality in _DOCUMENTS)
         for one in arrivals
     )
     had_no_images = study.state == State.NOT_ELIGIBLE and study.refusal == because(Code.NO_IMAGES)
     if has_images and had_no_images and not archive_studies.is_forced(session, study.uid):
         study.source = source  # only its report had come. A fetch is forced for marks, which want a report.
     is_changed = admit(node, session, study, name, arrivals, source) and has_images
+    if is_changed and not (study.age_years and study.description):  # a mark that came first may state neither
+        own = (one for one in instances[:1] if not study.patient.conflicts_with(one.patient))
+        for facts in map(study_facts, own):
+            study.age_years = facts.age_years if study.age_years is None else study.age_years
+            study.description = study.description or facts.description
     for one in arrivals:
         if one.report and not study.patient.conflicts_with(one.instance.patient):
             keep_document(node, session, study, one.report)

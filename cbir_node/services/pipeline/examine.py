@@ -151,7 +151,12 @@ def appraised(analysis: Analysis, result: Result, model_of: Callable[[str], Mode
 
 def attributed(name: str, result: Result, inventory: Inventory) -> Result:
     """Note on each finding which analysis made it, and on which image a reader finds it."""
-    return result.with_findings(
+    outlines = {
+        index: replace(outline, frame_of_reference_uid=stack.frame_of_reference_uid)
+        for index, outline in result.outlines.items()
+        if outline.to_series_mm is None and (stack := inventory.used(outline.series_uid).stack)
+    }
+    return replace(result, outlines={**result.outlines, **outlines}).with_findings(
         [
             _numbered(replace(finding, analysis=name), result.outlines.get(index), inventory)
             for index, finding in enumerate(result.findings)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from cbir_node.analyses.contract import Analysis, Merges
+from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.footprint import Footprint
 from cbir_node.domain.result import Result
@@ -15,6 +16,7 @@ Source = tuple[str, int]
 _SLACK_MM = 5.0
 """Between two modalities: for the blur of a PET, and for breathing."""
 _MOSTLY = 0.5
+_DIAMETERS = ("diameter_mm", "short_diameter_mm")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,9 +63,10 @@ def merge(results: Mapping[str, Result], analyses: Mapping[str, Analysis]) -> Me
     same_as: dict[Source, Source] = {}
     earlier: list[Source] = []
     for source in (source for source, finding in findings.items() if finding.is_lesion):
-        fits = {
-            other: _fit(footprints[other], footprints[source]) for other in earlier if other[0] != source[0]
-        }
+        rivals = (
+            other for other in earlier if other[0] != source[0] and _share_space(results, other, source)
+        )
+        fits = {other: _fit(footprints[other], footprints[source]) for other in rivals}
         first = max(fits, key=lambda other: fits[other], default=None)
         if first is None or not fits[first]:
             earlier.append(source)
@@ -71,12 +74,26 @@ def merge(results: Mapping[str, Result], analyses: Mapping[str, Analysis]) -> Me
         # Of several pieces the most important comes first, and it alone adds its figures.
         if isinstance(analysis := analyses[first[0]], Merges) and first not in same_as.values():
             findings[first] = analysis.merged(findings[first], findings[source])
+        if source[0] in DECLARATIONS and DECLARATIONS[source[0]].drawn_on:
+            findings[first] = _confirmed(findings[first], findings[source])
         same_as[source] = first
     merged = {
         name: result.with_findings([findings[name, index] for index in range(len(result.findings))])
         for name, result in results.items()
     }
     return Merged(merged, footprints, same_as)
+
+
+def _share_space(results: Mapping[str, Result], *sources: Source) -> bool:
+    outlines = (results[name].outlines.get(index) for name, index in sources)
+    return len({outline.frame_of_reference_uid for outline in outlines if outline} - {""}) <= 1
+
+
+def _confirmed(found: Finding, marked: Finding) -> Finding:
+    """Give a finding that a reader has marked too the reader's diameters, and no more doubt."""
+    own = {key: value for key, value in found.measurements.items() if key not in _DIAMETERS}
+    read = {key: marked.measurements[key] for key in _DIAMETERS if key in marked.measurements}
+    return replace(found, measurements=own | read, doubtful=False)
 
 
 def _fit(first: Footprint, later: Footprint) -> float:
