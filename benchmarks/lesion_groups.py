@@ -7,12 +7,12 @@ from scipy import ndimage
 
 from cbir_node.analyses.lesion.groups import group_of
 from cbir_node.analyses.lesion.marks import Lesion, Origin
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.volume import Volume
 from testkit.data import real_data
 from testkit.folds import read_labels
 from testkit.heads import ixi_heads
 from testkit.marked_studies import spot, tumor_slice
+from testkit.study_folders import read_study
 from testkit.volumes import series
 
 

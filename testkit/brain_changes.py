@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from cbir_node.analyses.brain.analysis import Brain
 from cbir_node.analyses.brain.regions import numbers_of
 from cbir_node.analyses.brain.template import VOXEL_MM
+from cbir_node.demo.phantoms.brain import Deficit, axial_around, rigid, scanned, tissue_uptake
 from cbir_node.demo.phantoms.shapes import ripple
 from cbir_node.imaging.masks import dilated
 from cbir_node.imaging.resampling import resample
@@ -94,3 +96,32 @@ def with_low_uptake(pet: Volume, structures: Sequence[str], share: float, side: 
 
 def _level(head: LabelledHead, numbers: tuple[int, ...] | range) -> float:
     return float(np.median(head.t1.values[np.isin(head.labels.values, numbers)]))
+
+
+def simulated_pet(t1: Volume, brain: Volume, seed: int, deficit: Deficit | None = None) -> Volume:
+    """Simulate a PET of the tissue that a real T1 shows inside a brain mask.
+
+    It is in SUVbw, and in a pose of its own.
+    """
+    rng = np.random.default_rng(seed)
+    grid = axial_around(t1, 2)
+    image, inside = resample(t1, grid), resample(brain, grid).values
+    # White matter is what outshines its wide surroundings, however uneven the coil.
+    around = smoothed(image.with_values(image.values * inside), 20).values
+    ratio = image.values * smoothed(image.with_values(inside), 20).values / (around + 1e-6)
+    levels = np.percentile(ratio[inside], [2, 35, 85])
+    gray, white = (
+        np.interp(ratio, levels, shares).astype(np.float32) * inside for shares in ([0, 1, 0], [0, 0, 1])
+    )
+    center_mm = grid.to_patient(np.argwhere(inside).mean(axis=0))
+    loss = deficit.share(grid, center_mm, 0.9) if deficit else np.zeros(grid.shape, np.float32)
+    head = ~inside & (image.values > 0.3 * np.median(image.values[inside]))
+    return scanned(
+        image.with_values(tissue_uptake(gray, white, loss, grid, rng) + np.float32(0.1) * head), rng
+    )
+
+
+def turned(volume: Volume, degrees: ArrayLike, shift_mm: ArrayLike = (0, 0, 0)) -> Volume:
+    """Turn a head about x, y and z and shift it, onto a new axial grid that holds all of it."""
+    moved = volume.moved(rigid(degrees, shift_mm, volume.grid.bounds_mm.mean(axis=0)))
+    return resample(moved, axial_around(moved, volume.grid.spacing_mm.min()))

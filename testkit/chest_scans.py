@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from cbir_node.analyses.chest.tissues import NETWORKS
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.resampling import AIR_HU
 from cbir_node.imaging.volume import Volume
 from testkit.data import real_data
+from testkit.study_folders import read_study
 
 FOLDS = (
     ("LIDC-IDRI-0002", "LIDC-IDRI-0005", "LIDC-IDRI-0010", "Lung_Dx-A0001"),

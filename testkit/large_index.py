@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import func, insert, select
 
 from cbir_node.demo.cohort import DemoStudy
-from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
+from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.domain.case import Blocks
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.keys import as_key
@@ -23,6 +23,7 @@ from cbir_node.store.tables.cases import CaseRow, EmbeddingRow
 from cbir_node.store.tables.results import FindingRow, ResultRow
 from cbir_node.store.tables.studies import StudyRow
 from testkit.stored_cases import searchable_cases
+from testkit.study_folders import write_study
 
 SHARES = {"nodule": 0.6, "thorax": 0.3, "brain": 0.1}
 """Of a mixed index."""

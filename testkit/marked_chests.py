@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from cbir_node.analyses.chest.anatomy import ChestAnatomy, find_anatomy
 from cbir_node.analyses.nodule.detector import Detector
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.study import StudyImages
 from cbir_node.imaging.volume import Volume
 from testkit import chest_scans
 from testkit.data import real_data
+from testkit.study_folders import read_study
 
 Points = NDArray[np.float64]
 

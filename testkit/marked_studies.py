@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 from skimage.measure import find_contours
 
-from cbir_node.dicom.files.calipers import graphic, presentation_state
 from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
+from cbir_node.dicom.files.synthetic_marks import graphic, presentation_state
 from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.imaging.volume import Grid, Volume
 from testkit.studies import altered, marked

@@ -10,7 +10,8 @@ from PIL import Image
 from scipy import ndimage
 from scipy.spatial.distance import pdist, squareform
 
-from cbir_node.analyses.lesion.section import indices_of, widest_slice
+from cbir_node.analyses.lesion.section import widest_slice
+from cbir_node.imaging.masks import voxels
 from cbir_node.imaging.volume import Grid, Volume
 from testkit.figures import suspicion
 from testkit.folds import read_labels
@@ -74,8 +75,8 @@ def calipers_mm(image: Volume, mask: Volume) -> NDArray[np.float64]:
 
 def dice(image: Volume, *masks: Volume) -> float:
     """Compute the Dice coefficient of two masks that are crops of the image's grid."""
-    voxels = (image.grid.to_index(mask.grid.to_patient(indices_of(mask.values))) for mask in masks)
-    first, second = (np.ravel_multi_index(np.rint(some).astype(int).T, image.values.shape) for some in voxels)
+    places = (image.grid.to_index(mask.grid.to_patient(voxels(mask.values))) for mask in masks)
+    first, second = (np.ravel_multi_index(np.rint(some).astype(int).T, image.values.shape) for some in places)
     return 2 * len(np.intersect1d(first, second)) / (len(first) + len(second))
 
 

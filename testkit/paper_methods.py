@@ -14,7 +14,7 @@ from cbir_node.analyses.contract import Example
 from cbir_node.domain.case import Blocks
 from cbir_node.retrieval.quality import Indices, label_array
 from cbir_node.retrieval.scan import squared_distance_matrix
-from cbir_node.retrieval.topics.cca import Association, associate_pairs, regularized_covariance
+from cbir_node.retrieval.topics.cca import Association, regularized_covariance, solve_cca
 from cbir_node.retrieval.topics.lda import BETA, fit_pair_lda, fold_in
 from cbir_node.retrieval.topics.words import fit_vocabulary, word_counts
 from testkit.folds import Method, all_listed
@@ -138,3 +138,9 @@ def _equation_7(views_of: Callable[[Corpus], Views], corpus: Corpus) -> Matrix:
     stored, own_means = whitened(source[: corpus.stored], paired[0], association.source_directions)
     queries, means = whitened(target[corpus.stored :], paired[1], association.target_directions)
     return -(squared_distance_matrix(queries, means) + np.square(stored - own_means).sum(axis=1)) / 2
+
+
+def associate_pairs(source: NDArray[np.floating], target: NDArray[np.floating], ridge: float) -> Association:
+    """Fit the CCA from one-to-one pairs: row i of `source` goes with row i of `target`."""
+    source, target = source - source.mean(axis=0), target - target.mean(axis=0)
+    return solve_cca(source, target, (source.T / len(source), target.T), ridge)

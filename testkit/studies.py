@@ -16,6 +16,7 @@ from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.dicom.volumes import folders
 from cbir_node.dicom.volumes.inventory import Inventory
 from cbir_node.imaging.volume import Grid, Volume
+from testkit.study_folders import read_study
 
 PATTERN = Pattern("right", "lung", "none")
 
@@ -134,7 +135,7 @@ def entries(folder):
 
 
 def loaded(folder):
-    (series,) = folders.read_study(folder).series
+    (series,) = read_study(folder).series
     return series.load()
 
 

@@ -5,14 +5,17 @@ the other side. With 24 equally common patterns, a random ranking scores 0.04.
 """
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
+from cbir_node.demo.phantoms.chest import OUTWARD
 from cbir_node.demo.phantoms.chest_drawing import draw_chest
-from cbir_node.demo.phantoms.chest_lesions import PATTERNS, Pattern
+from cbir_node.demo.phantoms.chest_lesions import NODES, SITES, Pattern
 from cbir_node.demo.phantoms.chest_study import ChestStudy, simulate
 from testkit.real_chests import SEEN, real_chest
 
+PATTERNS = tuple(Pattern(*choice) for choice in product(OUTWARD, SITES, NODES))
 FITTING, CROWDS, TEST = 1, (11, 12, 13, 14), 7
 """Seeds. The shipped models are fitted on the first two. The rules were worked out on 2 to 6, and 8."""
 

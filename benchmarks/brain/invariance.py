@@ -6,8 +6,7 @@ keep its volumes, and does it find its own first scan before the other heads as 
 
 import numpy as np
 
-from cbir_node.demo.phantoms.brain import turned
-from testkit.brain_changes import rescanned
+from testkit.brain_changes import rescanned, turned
 from testkit.brain_measures import best_match, volume_change
 from testkit.data import real_data
 from testkit.heads import analyzed, ixi_heads, restacked

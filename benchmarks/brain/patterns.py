@@ -14,8 +14,7 @@ import numpy as np
 
 from cbir_node.analyses.brain.analysis import Brain
 from cbir_node.analyses.brain.regions import LOBES
-from cbir_node.demo.phantoms.brain import turned
-from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
+from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.dicom.volumes import folders
 from cbir_node.domain.corrections import Corrections
 from cbir_node.domain.patient import Patient
@@ -23,10 +22,11 @@ from cbir_node.domain.result import Result
 from cbir_node.services.intake.cataloging import new_study
 from cbir_node.services.pipeline.examine import examine
 from cbir_node.store.files.spool import Source
-from testkit.brain_changes import blurred, with_low_uptake
+from testkit.brain_changes import blurred, turned, with_low_uptake
 from testkit.brain_measures import deviating, judged_by, with_norms_of
 from testkit.data import real_data
 from testkit.heads import RealPet, analyzed, real_pets
+from testkit.study_folders import write_study
 
 _AD_PATTERN = "temporoparietal hypometabolism"
 _PREFRONTAL = [name for name in LOBES["frontal lobe"] if name not in ("precentral", "paracentral")]

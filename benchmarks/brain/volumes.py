@@ -9,13 +9,13 @@ from collections import Counter
 import numpy as np
 
 from cbir_node.analyses.brain.regions import SIDES
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.result import Result
 from cbir_node.imaging.volume import Volume
 from testkit.brain_changes import LESIONS, rescanned, with_hippocampal_loss, with_lesion
 from testkit.brain_measures import deviating, with_norms_of
 from testkit.data import real_data
 from testkit.heads import analyzed, ixi_heads
+from testkit.study_folders import read_study
 
 _DIAMETERS_MM = 30, 30, 40, 55
 _FIRST_SEED = 1000

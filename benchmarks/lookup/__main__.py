@@ -25,13 +25,14 @@ import psutil
 from cbir_node.demo.cohort import PRIORS
 from cbir_node.demo.phantoms.chest_lesions import Pattern
 from cbir_node.demo.phantoms.chest_study import chest_study
-from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
+from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.services.access import accounts
 from cbir_node.services.access.audit import Actor
 from testkit import release
 from testkit.large_index import DESCRIBED, SHARES, add_copies, index_synthetic
 from testkit.programs import is_open, until
 from testkit.sites import Site
+from testkit.study_folders import write_study
 
 ROUTES = {
     "page": "/lookup?accession={}",

@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cbir_node.analyses.nodule.analysis import Nodule
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.result import Result
 from cbir_node.imaging import pictures
@@ -20,6 +19,7 @@ from cbir_node.imaging.volume import Volume
 from testkit.chest_scans import PET_CT
 from testkit.data import real_data
 from testkit.marked_chests import Scan, read_scans
+from testkit.study_folders import read_study
 
 _TILE, _COLUMNS, _ROWS = 200, 4, 6
 

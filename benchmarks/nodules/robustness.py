@@ -11,13 +11,13 @@ import numpy as np
 
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.shapes import overlap
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.result import Result
 from cbir_node.domain.study import StudyImages
 from cbir_node.imaging.resampling import AIR_HU
 from testkit.chest_scans import chest_ct
 from testkit.nodule_trials import overlapping_slices, small_field_of_view, study_of
+from testkit.study_folders import read_study
 
 
 def read(study: StudyImages) -> Result:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbir_node.analyses.lesion.outline_network import Window
-from cbir_node.analyses.lesion.section import indices_of, section_of
+from cbir_node.analyses.lesion.section import section_of
+from cbir_node.imaging.masks import voxels
 from testkit.outlined_lesions import Marked
 
 _PIXELS = 112
@@ -17,7 +18,7 @@ _MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.flo
 def lesion_crop(lesion: Marked) -> NDArray[np.float32]:
     """Cut out a square of twice the lesion's length, as the network's input (3, pixels, pixels)."""
     section, inside = section_of(lesion.image, lesion.mask, lesion.modality)
-    window = Window.around(indices_of(inside) * section.spacing_mm)
+    window = Window.around(voxels(inside) * section.spacing_mm)
     gray = section.window(window.center_mm, window.width_mm / _PIXELS, _PIXELS)
     return (np.clip(gray / 2, 0, 1) - _MEAN) / _SPREAD
 

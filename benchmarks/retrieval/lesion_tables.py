@@ -21,7 +21,8 @@ from benchmarks.retrieval.dinov2 import embed_crop, lesion_crop
 from cbir_node.analyses.contract import Example
 from cbir_node.analyses.lesion import outline, similarity, training
 from cbir_node.analyses.lesion.description import describe
-from cbir_node.analyses.lesion.section import indices_of, widest_slice
+from cbir_node.analyses.lesion.section import widest_slice
+from cbir_node.imaging.masks import voxels
 from cbir_node.retrieval.gallery import Gallery
 from cbir_node.retrieval.quality import estimate
 from cbir_node.retrieval.ranking import Candidates, Query, Ranker, one_name_each
@@ -79,7 +80,7 @@ def outlines(folder: Path) -> Iterator[str]:
     random, dices = np.random.default_rng(0), defaultdict(list)
     for lesion in (one for one in read_marked(folder) if one.fold not in OUTLINE_FOLDS):
         image, inside = lesion.image, widest_slice(lesion.image, lesion.mask)[1]
-        ends_mm, points_mm = calipers_mm(image, inside), inside.grid.to_patient(indices_of(inside.values))
+        ends_mm, points_mm = calipers_mm(image, inside), inside.grid.to_patient(voxels(inside.values))
         off_center = np.linalg.norm(points_mm - points_mm.mean(axis=0), axis=1)
         click_mm = random.choice(points_mm[off_center <= np.quantile(off_center, 0.25)])
         along = (ends_mm[1] - ends_mm[0]) * [1, 1, 0]

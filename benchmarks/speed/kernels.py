@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from benchmarks.speed.measuring import side_by_side, versus
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.description import describe, local_features
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.mean_shift import mean_shift
 from cbir_node.imaging.volume import Grid, Volume
 from cbir_node.retrieval.topics.lda import BETA, Chain
 from cbir_node.retrieval.topics.words import fit_vocabulary
 from testkit.data import real_data
 from testkit.nodule_patches import read_patches
+from testkit.study_folders import read_study
 
 _HU_PER_GRAY, _BANDWIDTH_HU = 8, 200
 _WORDS, _ALPHA, _PEER_SWEEPS = 200, 0.1, 200

@@ -12,12 +12,12 @@ from benchmarks.speed.real_studies import STUDIES
 from benchmarks.speed.reports import between_pacs
 from cbir_node.demo.phantoms.nodule_shapes import Design
 from cbir_node.demo.phantoms.nodule_study import nodule_study
-from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
-from cbir_node.dicom.volumes.folders import read_study
+from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.imaging.volume import Volume
 from testkit.chests import with_lesions
 from testkit.data import real_data
 from testkit.sites import Site
+from testkit.study_folders import read_study, write_study
 
 _WHOLE_BODY_MM, _SLICES = 1800, 3000
 

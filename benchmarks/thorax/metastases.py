@@ -12,11 +12,11 @@ from cbir_node.analyses.chest.uptake import lay_pet
 from cbir_node.analyses.thorax.detection import shipped_detector
 from cbir_node.analyses.thorax.reading import read
 from cbir_node.analyses.thorax.scene import compose
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.finding import Finding
 from cbir_node.imaging.volume import Volume
 from testkit.data import real_data
 from testkit.metastases import PLACES_MM, with_metastases
+from testkit.study_folders import read_study
 
 _DIAMETERS_AND_SUVS = (12, 6), (18, 9), (30, 15)
 

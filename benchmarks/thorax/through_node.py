@@ -14,8 +14,9 @@ from typing import Any
 from cbir_node.analyses.thorax import detection
 from cbir_node.cli import main
 from cbir_node.demo.phantoms.chest_study import ChestStudy
-from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
+from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.domain.patient import Patient
+from testkit.study_folders import write_study
 from testkit.thorax_cohort import Entry
 from training.thorax.fit import detector_folder
 

@@ -1,6 +1,8 @@
-"""What a series' description says about a contrast agent, in the words that scanners and sites use."""
+"""What a series' headers say about a contrast agent, in the words that scanners and sites use."""
 
 import re
+
+from cbir_node.domain.study import Series
 
 _CONTRAST = r"GAD|[CK]ONTRAST|DOTAREM|造影|增强|(?<![A-Z])(GD|CE|KM|MDC|CM|INJ)(?![A-Z])"
 _TREATMENT = r"[ _-]?(OP|SURG|TREAT|THER|CHEMO|RAD|RT|BIOP)"
@@ -14,10 +16,11 @@ _BEFORE = re.compile(
 )
 
 
-def is_before_contrast(description: str) -> bool:
-    return bool(_BEFORE.search(description.upper()))
+def stated_contrast(series: Series) -> bool | None:
+    """Tell whether an agent was given before the series. None where the headers are silent.
 
-
-def is_after_contrast(description: str) -> bool:
-    """Tell whether a description names an agent. Ask `is_before_contrast` first: "without" names one too."""
-    return bool(_AFTER.search(description.upper()))
+    Scanners copy the agent to every series of a study, so a description that says "pre" counts more.
+    """
+    if _BEFORE.search(series.description.upper()):
+        return False
+    return True if _AFTER.search(series.description.upper()) else series.has_contrast_agent

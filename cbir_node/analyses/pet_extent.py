@@ -5,13 +5,13 @@ import numpy as np
 from cbir_node.domain.study import Series
 from cbir_node.errors import NotEligible
 
-_LONGEST_HEAD_SCAN_MM = 400
+LONGEST_HEAD_SCAN_MM = 400
 _WIDEST_HEAD_MM = 240
 
 
 def shows_trunk(pet: Series) -> bool:
     """Tell whether the scan is longer, or the body in it wider, than a head. It needs no SUV."""
-    if np.ptp(pet.grid.bounds_mm[:, 2]) > _LONGEST_HEAD_SCAN_MM:
+    if np.ptp(pet.grid.bounds_mm[:, 2]) > LONGEST_HEAD_SCAN_MM:
         return True
     try:
         volume = pet.load_relative().canonical()

@@ -45,7 +45,6 @@ class MrFacts:
     echo_ms: float | None = None
     inversion_ms: float | None = None
     repetition_ms: float | None = None
-    has_contrast_agent: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)

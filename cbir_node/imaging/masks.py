@@ -120,9 +120,11 @@ def paint(labels: NDArray[np.uint8], where: Mask, label: int) -> None:
 
 
 def voxels(mask: Mask) -> NDArray[np.intp]:
-    """Return the indices of a mask's voxels as (n, 3), as `np.argwhere` does but several times quicker."""
-    lines, x = np.divmod(np.flatnonzero(mask), mask.shape[2])
-    return np.stack([*np.divmod(lines, mask.shape[1]), x]).T
+    """Return the indices of a mask's voxels as (n, axes), as `np.argwhere` does but several times quicker."""
+    indices = [np.flatnonzero(mask)]
+    for size in mask.shape[:0:-1]:
+        indices[:1] = np.divmod(indices[0], size)
+    return np.stack(indices).T
 
 
 def voxels_mm(mask: Volume) -> NDArray[np.float64]:

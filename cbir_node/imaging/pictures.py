@@ -11,8 +11,10 @@ from cbir_node.imaging.volume import Grid, Volume
 
 Picture = NDArray[np.uint8]
 Plane = Literal["axial", "coronal"]
+Color = tuple[int, int, int]
 
 PICTURE_PIXELS = 320
+_CYAN, _VIOLET = (0, 230, 255), (200, 120, 255)
 _DOWN = {"axial": (0, 1, 0), "coronal": (0, 0, -1)}
 _RIGHT = (1, 0, 0)
 
@@ -41,9 +43,11 @@ def fused(picture: Picture, uptake: Volume, grid: Grid, window: tuple[float, flo
     return np.stack(channels, axis=2, dtype=np.uint8, casting="unsafe")
 
 
-def outlined(
-    picture: Picture, mask: Volume, grid: Grid, color: tuple[int, int, int] = (0, 230, 255)
-) -> Picture:
+def outline_color(*, doubtful: bool) -> Color:
+    return _VIOLET if doubtful else _CYAN
+
+
+def outlined(picture: Picture, mask: Volume, grid: Grid, color: Color = _CYAN) -> Picture:
     """Draw a line just outside the mask, on a copy of the picture."""
     margin_mm = mask.grid.spacing_mm.max()
     near = mask.cropped(mask.grid.box(*(grid.bounds_mm + np.array([[-margin_mm], [margin_mm]]))))
@@ -51,6 +55,16 @@ def outlined(
     result = picture.copy()
     result[(dilated(inside, 1, 1) & ~inside)[0]] = color
     return result
+
+
+def number_spot(mask: Volume, grid: Grid) -> tuple[float, float] | None:
+    """Place a number at a mask's upper right corner, as shares of the view's width. None if it is not cut."""
+    rows, columns = np.nonzero(resample(mask, grid).values[0])
+    if not len(rows):
+        return None
+    corner = np.argmax(columns - rows)
+    x, y = np.clip(np.array([columns[corner] + 10, rows[corner] - 10]) / grid.shape[2], 0.04, 0.96).tolist()
+    return x, y
 
 
 def _windowed(volume: Volume, grid: Grid, window: tuple[float, float]) -> NDArray[np.float32]:

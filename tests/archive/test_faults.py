@@ -30,6 +30,11 @@ UIDS = sorted(identity(number).uid for number in range(3))
 BAD = identity(1).uid
 
 
+def find_at(peer, keys, most=query.MOST_ANSWERS):
+    with query.finding("CBIR", peer) as association:
+        return query.find_on(association, peer, keys, query.STUDY_ROOT, most)
+
+
 def once(action):
     """A fault at the third image of one study, the first time only."""
     calls = []
@@ -176,7 +181,7 @@ def test_no_patient_is_named_in_the_log(crawling, capfd):
 def test_an_endless_answer_is_cancelled(crawling):
     with crawling.archive(THREE).running():
         keys = {"QueryRetrieveLevel": "IMAGE", "SOPInstanceUID": ""}
-        answer = query.find("CBIR", crawling.node.settings.peers["pacs"], keys, most=4)
+        answer = find_at(crawling.node.settings.peers["pacs"], keys, most=4)
     assert (len(answer.rows), answer.is_cut) == (4, True)
 
 
@@ -193,7 +198,7 @@ def test_a_peer_that_drips_bytes_inside_a_pdu_cannot_outlast_the_deadline(crawli
     archive = crawling.archive()
     archive._on_find = drip
     with archive.running(), pytest.raises(Interrupted, match="sent nothing for 1 s"):
-        query.find("CBIR", peer, {"QueryRetrieveLevel": "STUDY"})
+        find_at(peer, {"QueryRetrieveLevel": "STUDY"})
 
 
 @contextmanager

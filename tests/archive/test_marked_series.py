@@ -149,3 +149,15 @@ def test_the_images_say_whose_study_it_is_and_idle_annotations_bring_none_again(
     with site.node.database.reading() as session:
         study = studies.by_uid(session, images[0].StudyInstanceUID)
     assert (study.age_years, study.description, study.state) == (61, "Synthetic study", "analyzed")
+
+
+def test_a_mark_that_names_another_patient_gives_the_study_neither_its_name_nor_a_finding(site, pacs):
+    images = ball_series(1)
+    other = {"PatientName": "Other^Person", "PatientBirthDate": "19990909"}
+    pacs.hold(*images, state(images, CALIPER, number=2), *altered([state(images, CALIPER + 12)], **other))
+    with site.running():
+        assert site.crawl(DAY, DAY)["indexed"] == 1
+    with site.node.database.reading() as session:
+        study = studies.by_uid(session, images[0].StudyInstanceUID)
+    assert study.patient == SyntheticStudy.numbered(1).patient
+    assert len(site.record(study.uid)["findings"]) == 1

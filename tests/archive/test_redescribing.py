@@ -8,9 +8,9 @@ import pytest
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.demo.phantoms.nodule_shapes import Design
 from cbir_node.demo.phantoms.nodule_study import nodule_study
-from cbir_node.dicom.files.synthesis import SyntheticStudy, write_study
-from cbir_node.dicom.volumes.folders import read_study
+from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.store.files.working_sets import WorkingSets
+from testkit.study_folders import read_study, write_study
 
 
 @pytest.mark.parametrize(

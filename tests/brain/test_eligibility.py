@@ -9,15 +9,16 @@ from cbir_node.analyses.brain.analysis import Brain
 from cbir_node.analyses.brain.icbm import atlas_file
 from cbir_node.analyses.brain.series_choice import preference
 from cbir_node.analyses.contract import Declined
-from cbir_node.demo.phantoms.brain import synthetic_head, turned
-from cbir_node.dicom.volumes.folders import read_study
+from cbir_node.demo.phantoms.brain import synthetic_head
 from cbir_node.domain.study import MrFacts, PetFacts, StudyImages
 from cbir_node.errors import NotEligible, Refused
 from cbir_node.imaging.itk import to_itk
 from cbir_node.imaging.masks import dilated
 from cbir_node.imaging.nifti import read_nifti
 from cbir_node.imaging.volume import Grid, Volume
+from testkit.brain_changes import turned
 from testkit.heads import analyzed, as_series
+from testkit.study_folders import read_study
 
 
 def unloadable(modality, shape=(160, 200, 200), spacing_mm=1.0, **facts):

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from cbir_node.analyses.brain.analysis import Brain
-from cbir_node.demo.phantoms.brain import Deficit, simulated_pet, synthetic_head, turned
+from cbir_node.demo.phantoms.brain import Deficit, synthetic_head
 from cbir_node.domain.study import StudyImages
 from cbir_node.errors import NotEligible
+from testkit.brain_changes import simulated_pet, turned
 from testkit.heads import analyzed, as_series
 
 BRAIN = Brain()

@@ -5,9 +5,8 @@ from cbir_node.analyses.brain.analysis import Brain
 from cbir_node.analyses.brain.features import pet_features
 from cbir_node.analyses.brain.regions import LOBES
 from cbir_node.analyses.registry import quantities
-from cbir_node.demo.phantoms.brain import turned
 from cbir_node.imaging.resampling import resample
-from testkit.brain_changes import blurred, with_low_uptake
+from testkit.brain_changes import blurred, turned, with_low_uptake
 from testkit.brain_measures import best_match, deviating
 from testkit.heads import analyzed, real_pets
 

@@ -3,13 +3,12 @@ import pytest
 
 from cbir_node.analyses.brain.analysis import Brain
 from cbir_node.analyses.registry import quantities
-from cbir_node.demo.phantoms.brain import turned
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.masks import dilated
 from cbir_node.imaging.resampling import resample
-from testkit.brain_changes import with_hippocampal_loss
+from testkit.brain_changes import turned, with_hippocampal_loss
 from testkit.brain_measures import best_match, deviating, dice, judged_by, volume_change, with_norms_of
 from testkit.heads import analyzed, restacked
+from testkit.study_folders import read_study
 
 LEAST_DICE = {"thalamus": 0.80, "putamen": 0.75, "hippocampus": 0.68}
 VENTRICLES = (51, 52)

@@ -7,8 +7,8 @@ import pytest
 
 from cbir_node.analyses.chest import loading
 from cbir_node.analyses.chest.loading import LoadedCt
-from cbir_node.dicom.volumes.folders import read_study
 from testkit.studies import block, pet_ct, write
+from testkit.study_folders import read_study
 
 
 @pytest.fixture(scope="module")

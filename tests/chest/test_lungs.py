@@ -5,8 +5,8 @@ from cbir_node.analyses.chest.lungs import LEFT, RIGHT, find_lungs
 from cbir_node.demo.phantoms.chest import Part, at_height
 from cbir_node.demo.phantoms.chest_drawing import draw_chest
 from cbir_node.demo.phantoms.shapes import ellipsoid, tube
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.resampling import resample
+from testkit.study_folders import read_study
 
 ALL = slice(None)
 

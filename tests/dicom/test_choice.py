@@ -8,9 +8,9 @@ from cbir_node.analyses.chest.ct_choice import rank_cts
 from cbir_node.analyses.chest.pet_ct_choice import rank_pets
 from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
 from cbir_node.dicom.files.tags import dataset_of
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.volume import Grid, Volume
 from testkit.studies import altered, entries, write
+from testkit.study_folders import read_study
 
 GRID = Grid.axial((3, 4, 4), 2, (0, 0, 0))
 BEST_FIRST = {

@@ -8,11 +8,11 @@ from pydicom import uid
 from pydicom.sr.codedict import codes
 
 from cbir_node.dicom.files.tags import dataset_of
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.study import Subject
 from cbir_node.imaging.diameters import axial_diameters_mm
 from cbir_node.services.admin.analyze_folders import analyze_files
 from testkit.studies import BRIGHT_MM, block, write
+from testkit.study_folders import read_study
 
 
 def test_real_segmentations_lie_on_their_nodules(real_data):

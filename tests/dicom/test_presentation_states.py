@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 from pydicom.sr.codedict import codes
 
-from cbir_node.dicom.files.calipers import graphic
 from cbir_node.dicom.files.instances import read_instance
+from cbir_node.dicom.files.synthetic_marks import graphic
 from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.dicom.volumes.inventory import Inventory
 from cbir_node.dicom.volumes.marks import marked_series
@@ -155,6 +155,17 @@ def test_a_mark_without_its_image_or_with_bad_numbers_says_so(read):
     assert "have not arrived" in read(made, images=IMAGES[:2]).why_none(made.SeriesInstanceUID)
     made.GraphicAnnotationSequence[0].GraphicObjectSequence[0].GraphicData = [1.0, 2.0, 3.0]
     assert "damaged" in read(made).why_none(made.SeriesInstanceUID)
+
+
+@pytest.mark.parametrize(
+    ("graphics", "texts", "reason"),
+    [(301, 0, "301 graphics on one image; the limit is 300"), (1, 2000, "2,001 graphics and texts")],
+)
+def test_a_state_with_too_many_graphics_is_refused_and_the_others_count(read, graphics, texts, reason):
+    crowded = state(IMAGES, *[ACROSS] * graphics, number=2, texts=[("note", (5, 5))] * texts)
+    marks = read(state(IMAGES, CALIPER), crowded)
+    assert [mark.length_mm for mark in marks.found] == [16]
+    assert reason in marks.why_none(crowded.SeriesInstanceUID)
 
 
 def measured(images, name, unit, points, **group):

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from pydicom.sr.codedict import codes
 
 from cbir_node.dicom.files.tags import Tags, dataset_of
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.dicom.volumes.pet.suv import suv_factors
 from cbir_node.domain.quantities import QUANTITIES
 from cbir_node.errors import NotEligible, Refused
 from cbir_node.services.admin.convert import convert
 from testkit.studies import altered, block, enhanced_pet, entries, loaded, write
+from testkit.study_folders import read_study
 
 REFERENCE = [
     "0_0",

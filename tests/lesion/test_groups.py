@@ -6,12 +6,12 @@ import pytest
 from cbir_node.analyses.lesion.groups import group_of
 from cbir_node.analyses.lesion.marks import Lesion, Origin
 from cbir_node.demo.phantoms.marked_head import marked_head
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.domain.study import MrFacts
 from cbir_node.imaging.nifti import read_nifti
 from cbir_node.imaging.volume import Volume
 from testkit.folds import read_labels
 from testkit.marked_studies import GRID, spot, tumor_slice
+from testkit.study_folders import read_study
 from testkit.volumes import series
 
 BLANK = Volume(np.zeros(GRID.shape, np.float32), GRID.index_to_patient_mm)

@@ -7,7 +7,6 @@ import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
-from cbir_node.dicom.files.calipers import graphic
 from pydicom.sr.codedict import codes
 
 from cbir_node.analyses.lesion.analysis import MarkedLesions
@@ -15,7 +14,7 @@ from cbir_node.analyses.lesion.declaration import LESION
 from cbir_node.demo.phantoms.nodule_shapes import Design
 from cbir_node.demo.phantoms.nodule_study import nodule_study
 from cbir_node.dicom.files.synthesis import SyntheticStudy, caliper_state, synthesize
-from cbir_node.dicom.volumes.folders import read_study
+from cbir_node.dicom.files.synthetic_marks import graphic
 from cbir_node.domain.corrections import Corrections, Dismissal
 from cbir_node.domain.finding import Finding, Outline
 from cbir_node.domain.footprint import Footprint
@@ -36,6 +35,7 @@ from testkit.marked_studies import CALIPER, CENTER, CENTER_MM, GRID, ball_series
 from testkit.programs import assert_valid, run
 from testkit.sites import Bench
 from testkit.studies import altered, images_of, write
+from testkit.study_folders import read_study
 from testkit.volumes import series
 
 CIRCLE = graphic([CENTER, CALIPER[1]], "CIRCLE")
@@ -89,6 +89,15 @@ def test_marks_count_whether_they_come_before_or_after_their_images(bench):
     alone = bench.analyze([mark])
     assert alone["state"] == "not_eligible" and "have not arrived" in alone["series"][0]["reason"]
     assert len(bench.analyze(images)["findings"]) == 1
+
+
+def test_a_mark_that_names_another_patient_is_not_used(bench):
+    *images, own = marked_ball(1)
+    elsewhere = np.roll(ball(images), -30, axis=2)
+    others = [state(images, CALIPER + 20, number=2), segmentation(images, elsewhere, codes.SCT.Neoplasm)]
+    altered(others, PatientID="OTHER", PatientName="Other^Person")
+    (finding,) = bench.analyze([*images, own, *others])["findings"]
+    assert finding["center_mm"] == pytest.approx(CENTER_MM, abs=1)
 
 
 def test_a_state_without_graphics_starts_no_analysis(bench):

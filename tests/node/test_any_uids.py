@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.smoothing import smoothed
 from cbir_node.services.admin.analyze_folders import analyze_files
 from testkit.studies import altered, block, chest, write
+from testkit.study_folders import read_study
 
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
 

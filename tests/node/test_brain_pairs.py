@@ -5,11 +5,11 @@ from datetime import date, timedelta
 
 import pytest
 
-from cbir_node.demo.phantoms.brain import simulated_pet, turned
 from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.domain.patient import Patient
 from cbir_node.services.intake.retention import purge_expired
 from cbir_node.store.queries import cases, studies
+from testkit.brain_changes import simulated_pet, turned
 from testkit.heads import ixi_heads
 from testkit.studies import images_of
 

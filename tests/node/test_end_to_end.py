@@ -11,12 +11,12 @@ import psutil
 import pydicom
 import pytest
 
-from cbir_node.demo.phantoms.brain import turned
 from cbir_node.demo.phantoms.chest_lesions import Pattern
 from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.imaging.nifti import read_nifti
 from cbir_node.services.admin.indexing import index_study
 from testkit import programs
+from testkit.brain_changes import turned
 from testkit.heads import ixi_heads
 from testkit.programs import assert_valid, free_port, storescp, until
 from testkit.sites import Site

@@ -4,9 +4,9 @@ import pytest
 
 from cbir_node.analyses.pet_extent import shows_trunk
 from cbir_node.demo.phantoms.brain import synthetic_head
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.services.admin.analyze_folders import analyze_files
 from testkit.studies import altered, chest, images_of, only, pet_ct, write
+from testkit.study_folders import read_study
 from testkit.volumes import series
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from cbir_node.analyses.nodule.analysis import Nodule
 from cbir_node.analyses.nodule.shapes import overlap
-from cbir_node.dicom.volumes.folders import read_study
 from testkit.chest_scans import chest_ct
 from testkit.marked_chests import read_scans, tally
 from testkit.nodule_trials import overlapping_slices, small_field_of_view, study_of
+from testkit.study_folders import read_study
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,10 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 from cbir_node.retrieval.topics import lda
-from cbir_node.retrieval.topics.cca import associate_classes, associate_pairs
+from cbir_node.retrieval.topics.cca import associate_classes
 from cbir_node.retrieval.topics.lda import BETA, Chain, fit_pair_lda, fold_in
 from cbir_node.retrieval.topics.words import word_counts
+from testkit.paper_methods import associate_pairs
 
 
 def planted(documents, seed=0):

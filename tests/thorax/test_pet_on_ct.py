@@ -7,9 +7,9 @@ import pytest
 
 from cbir_node.analyses.chest.body import coarse_body
 from cbir_node.analyses.chest.coregistration import coregister
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.coarsening import coarsened
+from testkit.study_folders import read_study
 from testkit.volumes import series
 
 

@@ -11,10 +11,10 @@ from cbir_node.analyses.thorax.delineation import delineate
 from cbir_node.analyses.thorax.detection import shipped_detector
 from cbir_node.analyses.thorax.reading import read
 from cbir_node.analyses.thorax.scene import compose
-from cbir_node.dicom.volumes.folders import read_study
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 from testkit.metastases import FIVE, PLACES_MM, with_metastases
+from testkit.study_folders import read_study
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,8 @@ from torch import nn
 from torch.nn import functional
 
 from cbir_node.analyses.lesion.outline_network import FIRST_WIDTH_MM, NETWORK, PIXELS, Lines, Window, channels
-from cbir_node.analyses.lesion.section import Section, indices_of
+from cbir_node.analyses.lesion.section import Section
+from cbir_node.imaging.masks import voxels
 from cbir_node.imaging.volume import Volume
 from testkit.data import real_data
 from testkit.outlined_lesions import OUTLINE_FOLDS, read_nodules, read_tumors
@@ -68,12 +69,12 @@ def _slices(image: Volume, mask: Volume, modality: str) -> Iterator[Lesion]:
     spacing_mm, areas = image.grid.spacing_mm[1:], mask.values.sum(axis=(1, 2))
     for number in np.flatnonzero(areas >= max(areas.max() / 3, 6)):
         inside = mask.values[number]
-        points = indices_of(inside)
+        points = voxels(inside)
         corner = points.min(axis=0) - 1
         near = np.zeros(np.ptp(points, axis=0) + 3, bool)
         near[*(points - corner).T] = True
         depth = ndimage.distance_transform_edt(near)
-        edge, inner = (indices_of(part) + corner for part in (depth == 1, depth >= depth.max() / 2))
+        edge, inner = (voxels(part) + corner for part in (depth == 1, depth >= depth.max() / 2))
         yield Lesion(
             Section(image.values[number], spacing_mm, modality), inside, edge * spacing_mm, inner * spacing_mm
         )

@@ -8,14 +8,13 @@ import numpy as np
 
 from cbir_node.analyses.brain.mp2rage import like_mprage
 from cbir_node.analyses.contract import Declined
-from cbir_node.analyses.contrast_words import is_after_contrast, is_before_contrast
-from cbir_node.analyses.pet_extent import shows_trunk
+from cbir_node.analyses.contrast_words import stated_contrast
+from cbir_node.analyses.pet_extent import LONGEST_HEAD_SCAN_MM, shows_trunk
 from cbir_node.domain.study import FDG, Series, StudyImages
 from cbir_node.imaging.volume import Volume
 
 _LARGEST_VOXEL_MM = {"MR": 2.6, "PT": 6.0}
 _SHORTEST_MM = 100
-_LONGEST_MM = 400
 _LONGEST_T1_ECHO_MS = 40
 _MAY_BE_T1 = ("", "T1", "MIXED", "UNKNOWN")
 _NOT_ANATOMY = frozenset(
@@ -43,8 +42,9 @@ def objection(series: Series) -> str | None:
         return f"The images span {shortest_mm:.0f} mm; a whole brain needs at least {_SHORTEST_MM} mm."
     # Along the grid's own axis, because the corners of a wide, tilted field reach much further.
     axis = np.abs(grid.index_to_patient_mm[2, :3] / grid.spacing_mm).argmax()
-    if (length_mm := grid.spacing_mm[axis] * grid.shape[axis]) > _LONGEST_MM:
-        return f"The images span {length_mm:.0f} mm of the body; a brain study's limit is {_LONGEST_MM} mm."
+    if (length_mm := grid.spacing_mm[axis] * grid.shape[axis]) > LONGEST_HEAD_SCAN_MM:
+        limit = f"a brain study's limit is {LONGEST_HEAD_SCAN_MM} mm"
+        return f"The images span {length_mm:.0f} mm of the body; {limit}."
     return None
 
 
@@ -55,7 +55,8 @@ def preference(series: Series) -> tuple[bool, bool, int, float]:
     the inversion images that it is made of. Equals keep the study's order, in which the earlier is first.
     """
     origin = -1 if _is_uniform(series) else int("DERIVED" in series.image_type)
-    return _is_after_contrast(series), series.is_lossy, origin, round(series.grid.voxel_ml, 5)
+    is_enhanced = bool(series.mr and stated_contrast(series))
+    return is_enhanced, series.is_lossy, origin, round(series.grid.voxel_ml, 5)
 
 
 def load_t1(series: Series) -> Volume:
@@ -78,16 +79,6 @@ def _is_uniform(series: Series) -> bool:
 
 def _words(series: Series) -> str:
     return " ".join([series.description, *series.image_type]).upper()
-
-
-def _is_after_contrast(series: Series) -> bool:
-    """Tell whether an MR was acquired after a contrast agent was given.
-
-    Scanners copy the agent to every series of a study, so a description that says "pre" counts more.
-    """
-    if not series.mr or is_before_contrast(series.description):
-        return False
-    return series.mr.has_contrast_agent or is_after_contrast(series.description)
 
 
 def _other_weighting(series: Series) -> str | None:

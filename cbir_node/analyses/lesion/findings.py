@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
-
 from cbir_node.analyses.lesion.groups import Group
 from cbir_node.analyses.lesion.marks import Lesion, Origin, widest_area_mm2
+from cbir_node.analyses.lesion.section import voxels_in
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.kinds import BODY_PART
 from cbir_node.domain.study import Subject
@@ -53,8 +52,7 @@ def _measurements(lesion: Lesion, image: Volume, *, is_node: bool) -> dict[str, 
     else:
         figures["volume_ml"] = float(mask.values.sum()) * mask.grid.voxel_ml
     if lesion.series.modality == "CT" and (lesion.series.energy_kev or not lesion.series.is_spectral):
-        start = np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(int)
-        voxels = np.argwhere(mask.values) + start
+        voxels = voxels_in(image, mask)
         loaded = voxels[(voxels[:, 0] >= 0) & (voxels[:, 0] < len(image.values))]
         figures["mean_hu"] = float(image.values[tuple(loaded.T)].mean())
     return figures

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbir_node.analyses.contract import Points
+from cbir_node.analyses.contrast_words import stated_contrast
 from cbir_node.analyses.lesion import ct_signs, headers, mr_signs
 from cbir_node.analyses.lesion.declaration import ABDOMEN, CHEST, HEAD, NECK, PELVIS
 from cbir_node.analyses.lesion.marks import Lesion
@@ -51,7 +52,7 @@ def group_of(lesion: Lesion, image: Volume) -> Group:
     if (seen := _seen_part(lesion, image, view, stated)) and seen != part:
         part, judged = seen, [_PART]
 
-    weighting, contrast = "", headers.stated_contrast(series)
+    weighting, contrast = "", stated_contrast(series)
     if series.modality == "MR" and not (weighting := headers.stated_weighting(series) or "") and part == HEAD:
         weighting = headers.T2 if mr_signs.shows_bright_fluid(view, lesion.radius_mm) else headers.T1
         judged.append(_WEIGHTING)

@@ -2,7 +2,6 @@
 
 import re
 
-from cbir_node.analyses.contrast_words import is_after_contrast, is_before_contrast
 from cbir_node.analyses.lesion.declaration import ABDOMEN, BREAST, CHEST, HEAD, LIMB, NECK, PELVIS, SPINE
 from cbir_node.domain.listed_series import LIMBS, any_word
 from cbir_node.domain.study import MrFacts, Series
@@ -51,16 +50,6 @@ def stated_weighting(series: Series) -> str | None:
             is_dual_echo = named in (T2, PROTON_DENSITY) and _WEIGHTINGS[PROTON_DENSITY].search(text)
             return by_times if by_times and (is_dual_echo or (named, by_times) == (T2, FLAIR)) else named
     return by_times
-
-
-def stated_contrast(series: Series) -> bool | None:
-    """Tell whether an agent was given before the series. None where the headers are silent.
-
-    Scanners copy the agent to every series of a study, so a description that says "pre" counts more.
-    """
-    if is_before_contrast(series.description):
-        return False
-    return True if is_after_contrast(series.description) else series.has_contrast_agent
 
 
 def stated_processing(series: Series) -> list[str]:

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
-from skimage.measure import grid_points_in_poly
 
 from cbir_node.analyses.contract import Points
 from cbir_node.analyses.lesion import outline
@@ -16,6 +15,7 @@ from cbir_node.domain.footprint import Footprint
 from cbir_node.domain.study import Mark, Series
 from cbir_node.errors import NotEligible
 from cbir_node.imaging import masks
+from cbir_node.imaging.polygons import filled_polygons
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 
@@ -187,13 +187,9 @@ def _filled(outlines_mm: Sequence[Points], grid: Grid) -> Volume:
     """Fill one lesion's outlines. A slice that was skipped takes the nearest one's."""
     points_mm = np.concatenate(outlines_mm)
     crop = _blank(grid).cropped(grid.box(points_mm.min(axis=0) - _END_MM, points_mm.max(axis=0) + _END_MM))
-    values = np.zeros(crop.values.shape, bool)
-    for line_mm in outlines_mm:
-        if not _in_one_slice(line_mm, grid):
-            raise NotEligible("An outline runs across the slices of its series.")
-        indices = crop.grid.to_index(line_mm)
-        if values.size and 0 <= (number := round(indices[:, 0].mean())) < len(values):
-            values[number] |= grid_points_in_poly(values.shape[1:], indices[:, 1:])
+    if not all(_in_one_slice(line_mm, grid) for line_mm in outlines_mm):
+        raise NotEligible("An outline runs across the slices of its series.")
+    values = filled_polygons(crop.values.shape, map(crop.grid.to_index, outlines_mm))
     if len(drawn := np.flatnonzero(values.any(axis=(1, 2)))) > 1:
         beyond = min((np.diff(drawn).min() - 1) // 2, int(_END_MM / grid.spacing_mm[0]))
         numbers = np.arange(max(drawn[0] - beyond, 0), min(drawn[-1] + beyond + 1, len(values)))

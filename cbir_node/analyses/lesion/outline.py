@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from cbir_node.analyses.lesion.outline_network import FIRST_WIDTH_MM, Lines, Window, lesion_pixels
-from cbir_node.analyses.lesion.section import Section, indices_of, widest_slice
+from cbir_node.analyses.lesion.section import Section, widest_slice
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.masks import voxels
 from cbir_node.imaging.volume import Volume
 
 Pixels = NDArray[np.intp]
@@ -47,7 +48,7 @@ def from_calipers(image: Volume, lines_mm: ArrayLike, modality: str) -> Volume:
     if not len(pixels):
         offsets = np.moveaxis(np.indices(section.values.shape), 0, -1) - middle[1:]
         radius_mm = max(length_mm / 2, _LEAST_RADIUS_MM)
-        pixels = indices_of(np.linalg.norm(offsets * section.spacing_mm, axis=-1) <= radius_mm)
+        pixels = voxels(np.linalg.norm(offsets * section.spacing_mm, axis=-1) <= radius_mm)
     return _mask(image, {number: pixels})
 
 
@@ -66,7 +67,7 @@ def grown(image: Volume, mask: Volume, modality: str) -> Volume:
         return mask
     plane, inside = widest_slice(image, mask)
     start = round(float(image.grid.to_index(plane.grid.to_patient([0, 0, 0]))[0]))
-    marked, own = Section(plane.values[0], image.grid.spacing_mm[1:], modality), indices_of(inside.values[0])
+    marked, own = Section(plane.values[0], image.grid.spacing_mm[1:], modality), voxels(inside.values[0])
     window = Window.around(own * marked.spacing_mm)
     length_mm = np.linalg.norm(np.ptp(own, axis=0) * marked.spacing_mm) / np.sqrt(2)
     found, contrast = {start: own}, _contrast(marked, own)
@@ -112,7 +113,7 @@ def _outlined(section: Section, window: Window, lines_mm: Lines) -> Pixels:
     met = ndimage.map_coordinates(pieces, along.T, order=0, mode="nearest")
     if not met.any():
         return np.empty((0, 2), np.intp)
-    return np.asarray(indices_of(pieces == np.bincount(met[met > 0]).argmax()) + corner)
+    return np.asarray(voxels(pieces == np.bincount(met[met > 0]).argmax()) + corner)
 
 
 def _continues(last: Pixels, pixels: Pixels, has_shrunk: bool) -> bool:
@@ -137,9 +138,9 @@ def _contrast(section: Section, pixels: Pixels) -> NDArray[np.float64]:
 
 
 def _mask(image: Volume, slices: dict[int, Pixels]) -> Volume:
-    voxels = np.vstack([np.insert(pixels, 0, number, axis=1) for number, pixels in slices.items()])
-    first, last = voxels.min(axis=0), voxels.max(axis=0) + 1
+    indices = np.vstack([np.insert(pixels, 0, number, axis=1) for number, pixels in slices.items()])
+    first, last = indices.min(axis=0), indices.max(axis=0) + 1
     inside = np.zeros(last - first, bool)
-    inside[*(voxels - first).T] = True
+    inside[*(indices - first).T] = True
     z, y, x = map(slice, first, last)
     return image.cropped((z, y, x)).with_values(inside)

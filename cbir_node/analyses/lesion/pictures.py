@@ -7,7 +7,6 @@ from cbir_node.analyses.lesion.groups import modality_of
 from cbir_node.analyses.lesion.slices import plane_of, view_of
 from cbir_node.domain.case import Case, KeyImage
 from cbir_node.imaging import pictures
-from cbir_node.imaging.resampling import resample
 
 
 def key_images(case: Case, index: int) -> tuple[KeyImage, KeyImage]:
@@ -26,12 +25,6 @@ def key_images(case: Case, index: int) -> tuple[KeyImage, KeyImage]:
     for caption, (center_mm, width_mm) in views.items():
         view = view_of(grid, center_mm, width_mm, pictures.PICTURE_PIXELS)
         rgb = pictures.outlined(pictures.gray(image, view, window), inside, view)
-        rows, columns = np.nonzero(resample(inside, view).values[0])
-        corner = (
-            np.column_stack([columns + 10, rows - 10])[np.argmax(columns - rows)] if len(rows) else (0, 0)
-        )
-        x, y = np.clip(np.divide(corner, len(rgb)), 0.04, 0.96).tolist()
-        made.append(
-            KeyImage(caption, rgb, {index: (x, y)}, ("A", "P") if plane == "sagittal" else ("R", "L"))
-        )
+        spots = {index: pictures.number_spot(inside, view) or (0.04, 0.04)}
+        made.append(KeyImage(caption, rgb, spots, ("A", "P") if plane == "sagittal" else ("R", "L")))
     return made[0], made[1]

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cbir_node.analyses.lesion.section import OVERVIEW_MM, Floats, Section, indices_of
+from cbir_node.analyses.lesion.section import OVERVIEW_MM, Floats, Section
+from cbir_node.imaging.masks import voxels
 
 _LEAST_FIELD_MM = 100
 """A smaller slice is a cut-out, whose edges would pass for the skin."""
@@ -32,7 +33,7 @@ def place_and_surroundings(section: Section, inside: NDArray[np.bool_]) -> tuple
         sectors = 3 * len(_RADII_MM) * _DIRECTIONS
         return np.empty((0, _PLACE_FIGURES), np.float32), np.empty((0, sectors), np.float32)
     body = _filled(section.tissue)
-    points_mm = indices_of(inside) * section.spacing_mm
+    points_mm = voxels(inside) * section.spacing_mm
     points = (points_mm - section.extent_mm / 2) / OVERVIEW_MM + (np.array(body.shape) - 1) / 2
     everywhere = np.argwhere(body)
     down, aside = (points.mean(axis=0) - everywhere.mean(axis=0)) / (2 * everywhere.std(axis=0) + 1)

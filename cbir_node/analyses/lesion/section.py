@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.masks import voxels
 from cbir_node.imaging.volume import Volume
 
 Floats = NDArray[np.float32]
@@ -84,14 +85,18 @@ def sampling(center: float, step: float, count: int, length: int) -> tuple[slice
     return slice(first, last), weights / weights.sum(axis=1, keepdims=True)
 
 
+def voxels_in(image: Volume, mask: Volume) -> NDArray[np.intp]:
+    """List the image's indices, (n, 3), of a mask on a crop of its grid. Some may lie beyond the image."""
+    start = np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(np.intp)
+    return voxels(mask.values) + start
+
+
 def widest_slice(image: Volume, mask: Volume) -> tuple[Volume, Volume]:
     """Cut out the whole slice in which a lesion is largest, and give it with the lesion's pixels there.
 
     The mask may be any crop of the image's grid. Describing the result equals describing the input.
     """
-    index = indices_of(mask.values) + np.rint(image.grid.to_index(mask.grid.to_patient([0, 0, 0]))).astype(
-        int
-    )
+    index = voxels_in(image, mask)
     index = index[((index >= 0) & (index < image.values.shape)).all(axis=1)]
     if not len(index):
         raise NotEligible("The outline holds no pixel of the image. Draw it again.")
@@ -111,8 +116,3 @@ def section_of(image: Volume, mask: Volume, modality: str) -> tuple[Section, NDA
     rows = slice(None, None, -1 if normal else 1)
     section = Section(plane.values.squeeze(normal)[rows], np.delete(plane.grid.spacing_mm, normal), modality)
     return section, inside.values.squeeze(normal)[rows]
-
-
-def indices_of(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Do what `np.argwhere` does, several times faster for a small mask in a large array."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cbir_node.analyses.lesion.section import Floats, Section, indices_of
+from cbir_node.analyses.lesion.section import Floats, Section
+from cbir_node.imaging.masks import voxels
 from cbir_node.imaging.smoothing import gaussian
 
 ZONES = CORE, MIDDLE, RIM, NEAR, FAR = range(5)
@@ -38,7 +39,7 @@ class CloseView:
 
 
 def close_view(section: Section, inside: NDArray[np.bool_]) -> CloseView:
-    points_mm = indices_of(inside) * section.spacing_mm
+    points_mm = voxels(inside) * section.spacing_mm
     low_mm, high_mm = points_mm.min(axis=0), points_mm.max(axis=0)
     radius_mm = float(np.sqrt(len(points_mm) * section.spacing_mm.prod() / np.pi))
     size_mm = high_mm - low_mm + section.spacing_mm

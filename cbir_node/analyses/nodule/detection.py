@@ -19,7 +19,8 @@ SMALLEST_MM = 3.0
 MOST_NODULES = 100
 
 _DOUBT_LOGITS = 1.0
-_MASS_MM = 30.0
+MASS_MM = 30.0
+"""The diameter that parts a nodule from a mass."""
 _MASS_RIM_MM = 3.0
 _LARGEST_LEARNED_MM = 42.0
 
@@ -68,7 +69,7 @@ def merged(nodules: Sequence[Lesion], opacities: Sequence[Opacity]) -> list[Lesi
         margin_mm, share = (0.0, 0.5) if opacity.widespread else (_MASS_RIM_MM, 0.1)
         extent = widened(opacity.mask, margin_mm)
         parts = [nodule for nodule in kept if overlap(nodule.mask, extent, share)]
-        is_mass = opacity.widespread or axial_diameters_mm(opacity.mask)[0] >= _MASS_MM
+        is_mass = opacity.widespread or axial_diameters_mm(opacity.mask)[0] >= MASS_MM
         whole = [part for part in parts if radius_of(part.mask) > 0.7 * radius_of(opacity.mask)]
         if is_mass or not whole:
             kept = [nodule for nodule in kept if nodule not in parts]

@@ -4,7 +4,7 @@ import numpy as np
 
 from cbir_node.analyses.chest.anatomy import ChestAnatomy
 from cbir_node.analyses.nodule.attachment import attachment
-from cbir_node.analyses.nodule.detection import Lesion
+from cbir_node.analyses.nodule.detection import MASS_MM, Lesion
 from cbir_node.analyses.nodule.measuring import NON_SOLID, measure
 from cbir_node.analyses.nodule.patches import Points
 from cbir_node.analyses.nodule.shapes import center_of
@@ -16,7 +16,6 @@ from cbir_node.imaging.volume import Volume
 MARKED, DETECTED = "marked", "detected"
 NODULE, OPACITY = "nodule", "opacity"
 
-_LARGEST_NODULE_MM = 30.0
 _USUAL_LUNG_HEIGHT_MM = 230.0
 _LEAST_SHARE_OF_A_SIDE = 0.1
 
@@ -26,7 +25,7 @@ def finding(ct: Volume, thickness_mm: float | None, anatomy: ChestAnatomy, lesio
         return _widespread(anatomy, lesion)
     mask, lungs = lesion.mask, anatomy.lungs.sides
     center_mm, measured, lobe = center_of(mask), measure(ct, mask, thickness_mm), anatomy.lobe_of(mask)
-    noun = "mass" if round(measured.figures["diameter_mm"]) > _LARGEST_NODULE_MM else "nodule"
+    noun = "mass" if round(measured.figures["diameter_mm"]) > MASS_MM else "nodule"
     texture = "calcified" if measured.is_calcified else measured.texture
     attributes = {
         "side": lobe.split()[0],
@@ -46,7 +45,7 @@ def finding(ct: Volume, thickness_mm: float | None, anatomy: ChestAnatomy, lesio
 def importance(found: Finding) -> float:
     """Rank by the mean diameter, discounted for ground glass and more for calcium, as guidelines do."""
     if found.kind == OPACITY:
-        return _LARGEST_NODULE_MM
+        return MASS_MM
     discount = {NON_SOLID: 0.5, "calcified": 0.3}.get(found.attributes["texture"], 1.0)
     return discount * found.measurements["mean_diameter_mm"]
 

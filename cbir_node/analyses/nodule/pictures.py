@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbir_node.analyses.chest.lungs import Lungs
+from cbir_node.analyses.closeups import CT_WINDOWS
 from cbir_node.analyses.nodule.findings import OPACITY
 from cbir_node.analyses.nodule.measuring import NON_SOLID
 from cbir_node.analyses.nodule.working_set import on_nearest_slice
 from cbir_node.domain.case import KeyImage
 from cbir_node.domain.finding import Finding
 from cbir_node.imaging import pictures
-from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 
-_WINDOWS_HU = {"lung": (-1200.0, 300.0), "mediastinal": (-160.0, 240.0)}
+_WINDOWS_HU = {"lung": CT_WINDOWS["Lung"], "mediastinal": CT_WINDOWS["Mediastinum"]}
 _CLOSE_UP_MM = 64.0
 _SMALLEST_IN_MEDIASTINAL_WINDOW_MM = 8.0
 _MOST_FINDINGS_SHOWN = 6
@@ -24,9 +24,12 @@ def key_images(ct: Volume, lungs: Lungs, nodule: Finding, mask: Volume) -> tuple
     """Draw a close-up, at one scale for all but masses so that sizes compare by eye, and the whole slice."""
     width_mm = max(_CLOSE_UP_MM, 1.6 * nodule.measurements["diameter_mm"])
     close, whole = _close_view(ct, nodule, width_mm), _whole_view(ct, lungs, nodule)
+    color = pictures.outline_color(doubtful=nodule.doubtful)
     return (
         KeyImage(f"{nodule.name} ({width_mm:.0f} mm across)", pictures.gray(ct, close, _WINDOWS_HU["lung"])),
-        KeyImage(nodule.name, pictures.outlined(pictures.gray(ct, whole, _WINDOWS_HU["lung"]), mask, whole)),
+        KeyImage(
+            nodule.name, pictures.outlined(pictures.gray(ct, whole, _WINDOWS_HU["lung"]), mask, whole, color)
+        ),
     )
 
 
@@ -64,15 +67,10 @@ def _picture(
 ) -> KeyImage:
     """Outline every finding that the view cuts. Its number goes at the outline's upper right corner."""
     rgb, spots = pictures.gray(ct, view, _WINDOWS_HU[window]), {}
-    for index, (_, mask) in enumerate(found):
-        rows, columns = np.nonzero(resample(mask, view).values[0])
-        if len(rows):
-            rgb = pictures.outlined(rgb, mask, view)
-            corner = np.argmax(columns - rows)
-            x, y = np.clip(
-                np.array([columns[corner] + 10, rows[corner] - 10]) / len(rgb), 0.04, 0.96
-            ).tolist()
-            spots[index] = x, y
+    for index, (finding, mask) in enumerate(found):
+        if spot := pictures.number_spot(mask, view):
+            rgb = pictures.outlined(rgb, mask, view, pictures.outline_color(doubtful=finding.doubtful))
+            spots[index] = spot
     return KeyImage(f"{title}, {window} window", rgb, spots)
 
 

@@ -17,7 +17,6 @@ from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 
 _MOST_PICTURES = 8
-_PLAIN, _DOUBTFUL = (0, 200, 255), (200, 120, 255)
 _BLACK_PER_LIVER = 3.5
 _TALLEST = 2.0
 """The projection's height over its width."""
@@ -97,7 +96,8 @@ def _marked(caption: str, rgb: Picture, grid: Grid, reading: Reading, shown: dic
     """Draw the outlines, a doubtful one in violet, and place each finding's number beside its own."""
     spots = {}
     for index, mask in shown.items():
-        drawn = pictures.outlined(rgb, mask, grid, _DOUBTFUL if reading.findings[index].doubtful else _PLAIN)
+        color = pictures.outline_color(doubtful=reading.findings[index].doubtful)
+        drawn = pictures.outlined(rgb, mask, grid, color)
         rows, columns = np.divmod(np.unique(np.flatnonzero(drawn != rgb) // 3), rgb.shape[1])
         if len(rows):
             outer = columns.min() - 10 if columns.mean() < PICTURE_PIXELS / 2 else columns.max() + 10

@@ -1,4 +1,4 @@
-"""Synthetic heads, made by deforming the brain template, and FDG PETs simulated from tissue maps."""
+"""Synthetic heads, made by deforming the brain template, each with a T1 and an FDG PET."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -78,7 +78,7 @@ def synthetic_head(seed: int, deficit: Deficit | None = None, *, visit: int = 0)
     loss = deficit.share(_HEAD) if deficit else np.zeros(_HEAD.shape, np.float32)
     lost = gray * np.clip(0.08 + 0.08 * ripple(_HEAD, _WHOLE, 90, person) + loss, 0, 1)
     t1 = 0.2 * (csf + lost) + 0.68 * (gray - lost) + white + 0.9 * scalp
-    uptake = _uptake(gray, white, loss, _HEAD, person) * _healthy_pattern() + 0.1 * scalp
+    uptake = tissue_uptake(gray, white, loss, _HEAD, person) * _healthy_pattern() + 0.1 * scalp
 
     warp = Warp(_HEAD, np.stack([1.5 * ripple(_HEAD, _WHOLE, 110, person) for _ in range(3)]))
     size = np.diag([*person.normal((0.92, 0.93, 0.87), 0.025), 1])
@@ -86,34 +86,7 @@ def synthetic_head(seed: int, deficit: Deficit | None = None, *, visit: int = 0)
     image = resample(t1_image.moved(_pose(scanner)), _HEAD).values
     image *= 1 + 0.12 * ripple(_HEAD, _WHOLE, 400, scanner)
     noisy = np.abs(image + 0.02 * scanner.standard_normal(image.shape, np.float32))
-    return Head(t1_image.with_values(600 * noisy), _scanned(activity, scanner))
-
-
-def simulated_pet(t1: Volume, brain: Volume, seed: int, deficit: Deficit | None = None) -> Volume:
-    """Simulate a PET of the tissue that a real T1 shows inside a brain mask.
-
-    It is in SUVbw, and in a pose of its own.
-    """
-    rng = np.random.default_rng(seed)
-    grid = _axial_around(t1, 2)
-    image, inside = resample(t1, grid), resample(brain, grid).values
-    # White matter is what outshines its wide surroundings, however uneven the coil.
-    around = smoothed(image.with_values(image.values * inside), 20).values
-    ratio = image.values * smoothed(image.with_values(inside), 20).values / (around + 1e-6)
-    levels = np.percentile(ratio[inside], [2, 35, 85])
-    gray, white = (
-        np.interp(ratio, levels, shares).astype(np.float32) * inside for shares in ([0, 1, 0], [0, 0, 1])
-    )
-    center_mm = grid.to_patient(np.argwhere(inside).mean(axis=0))
-    loss = deficit.share(grid, center_mm, 0.9) if deficit else np.zeros(grid.shape, np.float32)
-    head = ~inside & (image.values > 0.3 * np.median(image.values[inside]))
-    return _scanned(image.with_values(_uptake(gray, white, loss, grid, rng) + np.float32(0.1) * head), rng)
-
-
-def turned(volume: Volume, degrees: ArrayLike, shift_mm: ArrayLike = (0, 0, 0)) -> Volume:
-    """Turn a head about x, y and z and shift it, onto a new axial grid that holds all of it."""
-    moved = volume.moved(_rigid(degrees, shift_mm, volume.grid.bounds_mm.mean(axis=0)))
-    return resample(moved, _axial_around(moved, volume.grid.spacing_mm.min()))
+    return Head(t1_image.with_values(600 * noisy), scanned(activity, scanner))
 
 
 @cache
@@ -149,30 +122,31 @@ def _healthy_pattern() -> Field:
     return np.exp(logs)
 
 
-def _uptake(gray: Field, white: Field, loss: Field, grid: Grid, rng: np.random.Generator) -> Field:
+def tissue_uptake(gray: Field, white: Field, loss: Field, grid: Grid, rng: np.random.Generator) -> Field:
     return (gray + 0.27 * white) * (1 - loss) * (1 + 0.05 * ripple(grid, _WHOLE, 90, rng))
 
 
-def _scanned(activity: Volume, rng: np.random.Generator) -> Volume:
+def scanned(activity: Volume, rng: np.random.Generator) -> Volume:
+    """Simulate a PET scan, with a pose, blur and noise of its own."""
     moved = smoothed(activity, _PET_FWHM_MM / FWHM_PER_SIGMA).moved(
         _pose(rng, activity.grid.bounds_mm.mean(axis=0))
     )
-    pet = resample(moved, _axial_around(activity, _PET_VOXEL_MM, margin_mm=10))
+    pet = resample(moved, axial_around(activity, _PET_VOXEL_MM, margin_mm=10))
     noise = smoothed(pet.with_values(rng.standard_normal(pet.values.shape, np.float32)), 2).values
     noisy = pet.values + 0.15 * np.sqrt(np.maximum(pet.values, 0)) * noise
     return pet.with_values(np.maximum(noisy, 0) * np.float32(rng.uniform(8, 12)))
 
 
-def _axial_around(volume: Volume, voxel_mm: float, margin_mm: float = 0) -> Grid:
+def axial_around(volume: Volume, voxel_mm: float, margin_mm: float = 0) -> Grid:
     low_mm, high_mm = volume.grid.bounds_mm
     return Grid.covering(low_mm - margin_mm, high_mm + margin_mm, voxel_mm)
 
 
 def _pose(rng: np.random.Generator, center_mm: ArrayLike = _BRAIN_CENTER_MM) -> NDArray[np.float64]:
-    return _rigid(rng.uniform(-1, 1, 3) * (10, 4, 5), rng.uniform(-4, 4, 3), center_mm)
+    return rigid(rng.uniform(-1, 1, 3) * (10, 4, 5), rng.uniform(-4, 4, 3), center_mm)
 
 
-def _rigid(degrees: ArrayLike, shift_mm: ArrayLike, center_mm: ArrayLike) -> NDArray[np.float64]:
+def rigid(degrees: ArrayLike, shift_mm: ArrayLike, center_mm: ArrayLike) -> NDArray[np.float64]:
     transform = np.eye(4)
     transform[:3, :3] = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
     transform[:3, 3] = np.add(center_mm, shift_mm) - transform[:3, :3] @ np.asarray(center_mm)

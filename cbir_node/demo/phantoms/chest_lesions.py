@@ -1,7 +1,6 @@
 """Where a tumor and its nodes go in a chest, given the pattern of disease that is asked for."""
 
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
@@ -27,9 +26,6 @@ class Pattern:
     def __post_init__(self) -> None:
         if self.side not in OUTWARD or self.site not in SITES or self.nodes not in NODES:
             raise ValueError(f"{self} needs a side of {tuple(OUTWARD)}, a site of {SITES}, nodes of {NODES}.")
-
-
-PATTERNS = tuple(Pattern(*choice) for choice in product(OUTWARD, SITES, NODES))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

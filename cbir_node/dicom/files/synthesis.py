@@ -4,16 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
-from cbir_node.dicom.files.calipers import graphic, presentation_state
 from cbir_node.dicom.files.instances import encoded
-from cbir_node.dicom.files.tags import dataset_of
+from cbir_node.dicom.files.synthetic_marks import graphic, presentation_state
+from cbir_node.dicom.files.tags import dataset_of, decimal_strings
 from cbir_node.domain.patient import Patient
 from cbir_node.imaging.volume import Volume
 
@@ -58,26 +57,15 @@ class SyntheticStudy:
         return uid.generate_uid(entropy_srcs=[repr((self.accession, *parts))])
 
 
-def write_study(
-    folder: Path, study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike] = ()
-) -> Path:
-    """Write volumes as a DICOM study, with a folder for each modality.
+def study_files(
+    study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike] = ()
+) -> list[bytes]:
+    """Make the files of a DICOM study from volumes.
 
     `volumes` has a `CT` in HU, a `PT` in SUVbw of FDG, a T1 `MR`, or several in one frame of reference.
     Each of `calipers_mm`, (2, 3), becomes a presentation state on the first volume.
     """
-    for dataset in _datasets(study, volumes, calipers_mm):
-        (folder / dataset.Modality).mkdir(parents=True, exist_ok=True)
-        number = dataset.SeriesNumber if dataset.Modality == "PR" else dataset.InstanceNumber
-        (folder / dataset.Modality / f"{number:04}.dcm").write_bytes(encoded(dataset))
-    return folder
-
-
-def study_files(
-    study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike] = ()
-) -> list[bytes]:
-    """Make the same files as `write_study`, in memory."""
-    return list(map(encoded, _datasets(study, volumes, calipers_mm)))
+    return list(map(encoded, study_datasets(study, volumes, calipers_mm)))
 
 
 def caliper_state(images: Sequence[Dataset], volume: Volume, line_mm: ArrayLike, number: int = 1) -> Dataset:
@@ -86,7 +74,7 @@ def caliper_state(images: Sequence[Dataset], volume: Volume, line_mm: ArrayLike,
     return presentation_state(images[round(ends[:, 0].mean())], [graphic(ends[:, :0:-1] + 0.5)], number)
 
 
-def _datasets(
+def study_datasets(
     study: SyntheticStudy, volumes: Mapping[str, Volume], calipers_mm: Sequence[ArrayLike]
 ) -> Iterator[Dataset]:
     for place, (modality, volume) in enumerate(volumes.items()):
@@ -106,7 +94,7 @@ def synthesize(study: SyntheticStudy, modality: str, volume: Volume, *, series: 
         image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         image.SOPInstanceUID = study.derived_uid(modality, series, index)
         image.InstanceNumber = index + 1
-        image.ImagePositionPatient = _decimals(volume.grid.to_patient((index, 0, 0)))
+        image.ImagePositionPatient = decimal_strings(volume.grid.to_patient((index, 0, 0)))
         peak = float(np.abs(plane).max()) if modality == "PT" else series_peak
         image.RescaleSlope = format_number_as_ds(peak / 32000 if peak > 1e-6 else 1.0)
         image.RescaleIntercept = 0
@@ -142,8 +130,8 @@ def _series_header(study: SyntheticStudy, modality: str, volume: Volume, series:
         "PositionReferenceIndicator": "",
         **dict.fromkeys(("StudyDate", "SeriesDate", "AcquisitionDate"), day),
         **dict.fromkeys(("StudyTime", "SeriesTime", "AcquisitionTime"), "110000"),
-        "ImageOrientationPatient": _decimals(np.concatenate([directions[:, 2], directions[:, 1]])),
-        "PixelSpacing": _decimals(grid.spacing_mm[1:]),
+        "ImageOrientationPatient": decimal_strings(np.concatenate([directions[:, 2], directions[:, 1]])),
+        "PixelSpacing": decimal_strings(grid.spacing_mm[1:]),
         "SliceThickness": format_number_as_ds(float(grid.spacing_mm[0])),
         "Rows": grid.shape[1],
         "Columns": grid.shape[2],
@@ -175,7 +163,3 @@ def _pet_header(slices: int) -> dict[str, object]:
         "ActualFrameDuration": 180_000,
         "NumberOfSlices": slices,
     }
-
-
-def _decimals(values: np.ndarray) -> list[str]:
-    return [format_number_as_ds(round(float(value), 8)) for value in values]

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from functools import lru_cache
@@ -13,6 +14,7 @@ from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
+from pydicom.valuerep import format_number_as_ds
 
 from cbir_node.dicom.files import character_sets
 from cbir_node.dicom.files.headers import Header
@@ -101,6 +103,11 @@ def dataset_of(**values: object) -> Dataset:
     for keyword, value in values.items():
         setattr(dataset, keyword, value)
     return dataset
+
+
+def decimal_strings(values: Iterable[float]) -> list[str]:
+    """Write millimeters or cosines as values of the type DS, which have 16 characters at most."""
+    return [format_number_as_ds(round(float(value), 8)) for value in values]
 
 
 @lru_cache(maxsize=1024)

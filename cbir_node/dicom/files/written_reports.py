@@ -25,7 +25,7 @@ REPORT_CLASSES = (
 
 _MACHINE_TITLES = {"113701", "113500", "112000", "111036"}
 """Dose and CAD reports, which older devices store in the general classes."""
-_MEASUREMENT_GROUP = "125007"
+MEASUREMENT_GROUP = "125007"
 _MOST_SR_BYTES = 5_000_000
 
 
@@ -37,13 +37,17 @@ def is_only_text(instance: Instance) -> bool:
         return not instance.tags.items("GraphicAnnotationSequence")
     if instance.sop_class not in REPORT_CLASSES or instance.extent.length > _MOST_SR_BYTES:
         return False
-    return not any(_code(item) == _MEASUREMENT_GROUP for item in _contents(instance.tags))
+    return not any(concept_code(item) == MEASUREMENT_GROUP for item in _contents(instance.tags))
 
 
 def written_report(instance: Instance) -> Entry | None:
     """Read an instance as an entry of the history, if it is a report. One that is unreadable says why."""
     tags = instance.tags
-    if instance.sop_class not in REPORT_CLASSES or instance.is_own_output or _code(tags) in _MACHINE_TITLES:
+    if (
+        instance.sop_class not in REPORT_CLASSES
+        or instance.is_own_output
+        or concept_code(tags) in _MACHINE_TITLES
+    ):
         return None
     is_measured = tags.item("ConceptNameCodeSequence").text("CodingSchemeDesignator") == "DCM"
     if is_measured and not is_only_text(instance):
@@ -71,6 +75,11 @@ def written_report(instance: Instance) -> Entry | None:
         is_issue_stated=True,
         replaces=tuple(("dicom", instance.study_uid, one) for one in earlier),
     )
+
+
+def concept_code(item: Tags) -> str:
+    """Read the code that names an SR or one of its content items."""
+    return item.item("ConceptNameCodeSequence").text("CodeValue")
 
 
 def _pdf(instance: Instance) -> str:
@@ -121,10 +130,6 @@ def _predecessors(tags: Tags) -> Iterator[str]:
     for study in tags.items("PredecessorDocumentsSequence"):
         for series in study.items("ReferencedSeriesSequence"):
             yield from (one.text("ReferencedSOPInstanceUID") for one in series.items("ReferencedSOPSequence"))
-
-
-def _code(item: Tags) -> str:
-    return item.item("ConceptNameCodeSequence").text("CodeValue")
 
 
 def _meaning(item: Tags) -> str:

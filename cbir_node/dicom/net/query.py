@@ -40,11 +40,6 @@ class Answer:
     """Whether there are known to be more. Some peers cut an answer and do not say so."""
 
 
-def find(calling: str, peer: Peer, keys: Keys, model: str = STUDY_ROOT, most: int = MOST_ANSWERS) -> Answer:
-    with finding(calling, peer, model) as association:
-        return find_on(association, peer, keys, model, most)
-
-
 @contextmanager
 def finding(calling: str, peer: Peer, model: str = STUDY_ROOT) -> Iterator[Association]:
     with client.associate(calling, peer, [build_context(model, list(RAW_SYNTAXES))]) as association:

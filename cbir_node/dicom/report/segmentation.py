@@ -4,40 +4,34 @@ from collections.abc import Iterator, Mapping
 
 import highdicom as hd
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.valuerep import format_number_as_ds
 
 from cbir_node.dicom.files.instances import MANUFACTURER
-from cbir_node.dicom.files.tags import dataset_of
+from cbir_node.dicom.files.tags import dataset_of, decimal_strings
 from cbir_node.dicom.report.content import DISCLAIMER, ReportContent
+from cbir_node.dicom.report.patches import Patch, patches
 from cbir_node.dicom.report.sr import tracking_uid
 from cbir_node.dicom.volumes.frames import Frame
 from cbir_node.dicom.volumes.stacks import Stack
 from cbir_node.domain.quantities import Concept
-from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.volume import Volume
 
 _ABNORMAL = ("49755003", "SCT", "Morphologically Abnormal Structure")
 _SOURCE = ("121322", "DCM", "Source image for image processing operation")
 _SEGMENTATION = ("113076", "DCM", "Segmentation")
 _SEGMENT_NUMBER, _SEGMENT_IDENTIFICATION = 0x0062000B, 0x0062000A
 _IMAGE_POSITION, _PLANE_POSITION = 0x00200032, 0x00209113
-_CYAN = [59_000, 22_000, 27_000]
+_CYAN, _VIOLET = [59_000, 22_000, 27_000], [42_000, 46_000, 18_500]
 """In CIELab, as the outlines on the report's page."""
-
-Patch = tuple[tuple[slice, slice], NDArray[np.bool_]]
-"""A window of one slice, and the segment's pixels in it."""
 
 
 def segmentations(content: ReportContent, stacks: Mapping[str, Stack]) -> Iterator[Dataset]:
     """Build the SEGs, without the patient. Each finding that has an outline is one segment."""
     for number, (series_uid, stack) in enumerate(stacks.items()):
         outlined = {
-            index: patches
+            index: own
             for index, outline in content.outlines.items()
             if outline.series_uid == series_uid and index in content.findings
-            if (patches := dict(_patches(outline.on_series, stack)))
+            if (own := dict(patches(outline.on_series, stack)))
         }
         if outlined:
             made = _segmentation(content, stack, outlined)
@@ -45,29 +39,11 @@ def segmentations(content: ReportContent, stacks: Mapping[str, Stack]) -> Iterat
             yield made
 
 
-def _patches(mask: Volume, stack: Stack) -> Iterator[tuple[int, Patch]]:
-    """Yield a mask's pixels on each slice that it meets, by the slice's place in the stack."""
-    reach_mm = mask.grid.spacing_mm.max()
-    inside_mm = mask.grid.to_patient(np.argwhere(mask.values))
-    heights_mm = inside_mm @ stack.frames[0].normal
-    for place, frame in enumerate(stack.frames if len(inside_mm) else ()):
-        if heights_mm.min() - reach_mm <= frame.position_mm @ frame.normal <= heights_mm.max() + reach_mm:
-            matrix = np.eye(4)
-            matrix[:3] = np.column_stack([frame.normal, *frame.steps_mm, frame.position_mm])
-            plane = Volume(np.broadcast_to(False, (1, *frame.shape)), matrix)
-            _, rows, columns = plane.grid.box(
-                inside_mm.min(axis=0) - reach_mm, inside_mm.max(axis=0) + reach_mm
-            )
-            window = plane.cropped((slice(None), rows, columns))
-            if window.values.size and (pixels := resample(mask, window.grid).values[0]).any():
-                yield place, ((rows, columns), pixels)
-
-
 def _segmentation(
     content: ReportContent, stack: Stack, outlined: Mapping[int, Mapping[int, Patch]]
 ) -> Dataset:
     first, dimensions_uid = stack.frames[0], hd.UID()
-    places = sorted({place for patches in outlined.values() for place in patches})
+    places = sorted({place for own in outlined.values() for place in own})
     images = dict.fromkeys(stack.frames[place].instance for place in places)
     is_lossy = any(image.is_lossy for image in images)
     made = dataset_of(
@@ -121,8 +97,8 @@ def _segmentation(
         SharedFunctionalGroupsSequence=[_shared_groups(stack)],
         PerFrameFunctionalGroupsSequence=[
             _frame_groups(stack.frames[place], number, places.index(place) + 1)
-            for number, patches in enumerate(outlined.values(), 1)
-            for place in patches
+            for number, own in enumerate(outlined.values(), 1)
+            for place in own
         ],
     )
     made.add_new(
@@ -144,7 +120,7 @@ def _segment(content: ReportContent, index: int, number: int, study_uid: str) ->
         SegmentAlgorithmName=f"{MANUFACTURER} {finding.analysis}",
         SegmentedPropertyCategoryCodeSequence=_coded(_ABNORMAL),
         SegmentedPropertyTypeCodeSequence=_coded(content.kind_code(index)),
-        RecommendedDisplayCIELabValue=_CYAN,
+        RecommendedDisplayCIELabValue=_VIOLET if finding.doubtful else _CYAN,
         TrackingID=content.finding_heading(index),
         TrackingUID=tracking_uid(study_uid, finding),
     )
@@ -154,12 +130,12 @@ def _shared_groups(stack: Stack) -> Dataset:
     first, step_mm = stack.frames[0], stack.slices.grid.spacing_mm[0]
     spacing_mm = np.linalg.norm(first.steps_mm, axis=1)
     cosines = (first.steps_mm / spacing_mm[:, None])[::-1].ravel()
-    measures = dataset_of(PixelSpacing=_decimals(spacing_mm), SliceThickness=_decimals([step_mm]))
+    measures = dataset_of(PixelSpacing=decimal_strings(spacing_mm), SliceThickness=decimal_strings([step_mm]))
     if stack.slices.is_regular:
         measures.SpacingBetweenSlices = measures.SliceThickness
     return dataset_of(
         PixelMeasuresSequence=[measures],
-        PlaneOrientationSequence=[dataset_of(ImageOrientationPatient=_decimals(cosines))],
+        PlaneOrientationSequence=[dataset_of(ImageOrientationPatient=decimal_strings(cosines))],
     )
 
 
@@ -177,15 +153,15 @@ def _frame_groups(frame: Frame, segment: int, position: int) -> Dataset:
             dataset_of(SourceImageSequence=[source], DerivationCodeSequence=_coded(_SEGMENTATION))
         ],
         FrameContentSequence=[dataset_of(DimensionIndexValues=[segment, position])],
-        PlanePositionSequence=[dataset_of(ImagePositionPatient=_decimals(frame.position_mm))],
+        PlanePositionSequence=[dataset_of(ImagePositionPatient=decimal_strings(frame.position_mm))],
         SegmentIdentificationSequence=[dataset_of(ReferencedSegmentNumber=segment)],
     )
 
 
-def _bits(patches: list[Patch], shape: tuple[int, int]) -> bytes:
+def _bits(frames: list[Patch], shape: tuple[int, int]) -> bytes:
     """Pack the frames with no gap between them. Eight frames always end on a whole byte."""
     parts = []
-    for eight in (patches[start : start + 8] for start in range(0, len(patches), 8)):
+    for eight in (frames[start : start + 8] for start in range(0, len(frames), 8)):
         planes = np.zeros((len(eight), *shape), bool)
         for plane, (window, pixels) in zip(planes, eight, strict=True):
             plane[window] = pixels
@@ -198,7 +174,3 @@ def _coded(concept: Concept) -> list[Dataset]:
     return [
         dataset_of(**dict(zip(("CodeValue", "CodingSchemeDesignator", "CodeMeaning"), concept, strict=True)))
     ]
-
-
-def _decimals(values: NDArray[np.float64] | list[float]) -> list[str]:
-    return [format_number_as_ds(round(float(value), 10)) for value in values]

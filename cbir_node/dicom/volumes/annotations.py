@@ -15,6 +15,9 @@ from cbir_node.imaging.volume import Volume
 
 Points = NDArray[np.float64]
 
+ORGAN = "measurement of an organ"
+"""The name under which such a measurement is listed as not used."""
+
 _LESION_CODES = {
     *("27925004", "M-03010", "RID3875"),  # nodule
     *("427359005", "786838002", "RID50149"),  # lung nodule

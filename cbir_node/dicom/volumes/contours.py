@@ -11,6 +11,7 @@ from cbir_node.dicom.files.tags import Tags
 from cbir_node.dicom.volumes.annotations import Annotation, Content, references, subject_of
 from cbir_node.dicom.volumes.frames import frames_of
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.polygons import filled_polygons
 from cbir_node.imaging.volume import Volume
 
 _NO_LESION_TYPES = ("PTV", "CTV", "EXTERNAL", "AVOIDANCE", "DOSE_REGION", "CONTROL")
@@ -59,8 +60,6 @@ def _filled(polygons: list[NDArray[np.float64]], thickness_mm: float) -> Volume:
 
     A contour inside another is a hole. Slices are as far apart as the two nearest contours.
     """
-    from skimage.measure import grid_points_in_poly  # slow to import, and the clerk reads only names
-
     areas = [np.cross(one - one[0], np.roll(one, -1, axis=0) - one[0]).sum(axis=0) for one in polygons]
     normal = max(areas, key=np.linalg.norm)
     if not normal.any():
@@ -80,11 +79,10 @@ def _filled(polygons: list[NDArray[np.float64]], thickness_mm: float) -> Volume:
     origin_mm = np.array([heights_mm.min(), *(points_mm[:, 1:].min(axis=0) - pixel_mm / 2)])
     shape = np.rint((points_mm.max(axis=0) - origin_mm) / spacing_mm).astype(int) + 1
     if shape[0] > _MOST_PLANES:
-        raise NotEligible("The structure is too large.")
-    values = np.zeros(shape, bool)
-    for polygon in polygons:
-        indices = (polygon - origin_mm) / spacing_mm
-        values[round(indices[:, 0].mean())] ^= grid_points_in_poly(shape[1:], indices[:, 1:])
+        raise NotEligible(f"A structure spans {shape[0]:,} planes; the limit is {_MOST_PLANES:,}.")
+    values = filled_polygons(
+        tuple(shape), ((one - origin_mm) / spacing_mm for one in polygons), with_holes=True
+    )
     matrix = np.eye(4)
     matrix[:3] = np.column_stack([axes * spacing_mm, axes @ origin_mm])
     return Volume(values, matrix)

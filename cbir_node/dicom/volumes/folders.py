@@ -8,9 +8,7 @@ from pathlib import Path
 from cbir_node.dicom.files import zips
 from cbir_node.dicom.files.admission import objection
 from cbir_node.dicom.files.instances import Instance, NotDicom, read_instance
-from cbir_node.dicom.volumes.inventory import Inventory
 from cbir_node.domain.patient import Patient
-from cbir_node.domain.study import StudyImages
 from cbir_node.errors import Refused
 from cbir_node.extents import Extent
 
@@ -73,14 +71,6 @@ def load(paths: Iterable[Path]) -> LoadedStudy:
             admitted[arrival.uid] = arrival
             patient = patient.completed_by(arrival.patient)
     return LoadedStudy(patient, tuple(admitted.values()), set_aside)
-
-
-def read_study(folder: Path) -> StudyImages:
-    """Read the one study in a folder, as the analyses see it."""
-    studies = scan([folder]).studies
-    if len(studies) != 1:
-        raise Refused(f"{folder} holds {len(studies)} studies, not one.")
-    return Inventory.of(load(*studies.values()).instances).images
 
 
 def _files(root: Path) -> Iterator[Path]:

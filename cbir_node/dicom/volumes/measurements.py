@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from cbir_node.dicom.files.tags import Tags
+from cbir_node.dicom.files.written_reports import MEASUREMENT_GROUP, concept_code
 from cbir_node.dicom.volumes import graphics
 from cbir_node.dicom.volumes.annotations import (
+    ORGAN,
     Annotation,
     Content,
     Graphic,
@@ -14,17 +16,16 @@ from cbir_node.dicom.volumes.annotations import (
     references,
     subject_of,
 )
-from cbir_node.dicom.volumes.presentation_states import ORGAN
 from cbir_node.domain.study import Subject
 
-_FINDING, _MEASUREMENT_GROUP, _TRACKING_IDENTIFIER = "121071", "125007", "112039"
+_FINDING, _TRACKING_IDENTIFIER = "121071", "112039"
 _FINDING_SITES = ("363698007", "G-C0E3")
 _STANDARD_SCHEMES = ("SCT", "SRT", "DCM", "RADLEX", "NCIT", "FMA")
 
 
 def read_measurements(item: Tags) -> Content:
     children = item.items("ContentSequence")
-    if _name(item) != _MEASUREMENT_GROUP:
+    if concept_code(item) != MEASUREMENT_GROUP:
         return [one for child in children for one in read_measurements(child)]
     places = list(_places(item))
     if not places:
@@ -45,7 +46,7 @@ def _subject(children: list[Tags]) -> Subject | str:
     units = (child.item("MeasuredValueSequence", "MeasurementUnitsCodeSequence") for child in children)
     if any(unit.text("CodeValue") == "deg" for unit in units):
         return graphics.ANGLE
-    named = {_name(child): child for child in children}
+    named = {concept_code(child): child for child in children}
     finding = named[_FINDING].item("ConceptCodeSequence") if _FINDING in named else Tags(())
     if subject := subject_of(finding.text("CodeMeaning"), finding.text("CodeValue")):
         return subject
@@ -85,7 +86,3 @@ def _lines(graphic_type: str, points: np.ndarray) -> list[np.ndarray]:
         return [points.mean(axis=0, keepdims=True)]
     line = graphics.traced(graphic_type, points)
     return list(graphics.axes_of(line)) if graphics.is_outline(line) and graphics.is_box(line) else [line]
-
-
-def _name(item: Tags) -> str:
-    return item.item("ConceptNameCodeSequence").text("CodeValue")

@@ -10,6 +10,7 @@ import numpy as np
 from cbir_node.dicom.files.tags import Tags
 from cbir_node.dicom.volumes import graphics
 from cbir_node.dicom.volumes.annotations import (
+    ORGAN,
     Annotation,
     Content,
     Graphic,
@@ -21,7 +22,6 @@ from cbir_node.dicom.volumes.annotations import (
 from cbir_node.dicom.volumes.graphics import Figure
 from cbir_node.errors import NotEligible
 
-ORGAN = "measurement of an organ"
 _EVERY_IMAGE = "graphic on many images"
 _DEGREES = re.compile(r"\d\s*(°|º|DEG)", re.IGNORECASE)
 _MOST_IMAGES = 3

@@ -119,7 +119,6 @@ def _mr_facts(tags: Tags) -> MrFacts:
         echo_ms=tags.number("EchoTime") or tags.number("EffectiveEchoTime"),
         inversion_ms=tags.number("InversionTime") or tags.number("InversionTimes"),
         repetition_ms=tags.number("RepetitionTime"),
-        has_contrast_agent=_has_contrast_agent(tags),
     )
 
 

@@ -28,12 +28,6 @@ class Association:
         return np.asarray(directions * np.sqrt(self.correlations) / (1 + self.correlations))
 
 
-def associate_pairs(source: Matrix, target: Matrix, ridge: float) -> Association:
-    """Fit the CCA from one-to-one pairs: row i of `source` goes with row i of `target`."""
-    source, target = source - source.mean(axis=0), target - target.mean(axis=0)
-    return _canonical(source, target, (source.T / len(source), target.T), ridge)
-
-
 def associate_classes(source: Matrix, target: Matrix, classes: NDArray[np.str_], ridge: float) -> Association:
     """Fit the CCA from all pairs of one class, where row i of both holds case i.
 
@@ -44,7 +38,7 @@ def associate_classes(source: Matrix, target: Matrix, classes: NDArray[np.str_],
     names, counts = np.unique(classes, return_counts=True)
     averaging = (classes == names[:, None]) / counts[:, None]
     cross = (averaging @ source).T * (counts / len(classes)), (averaging @ target).T
-    return _canonical(source, target, cross, ridge)
+    return solve_cca(source, target, cross, ridge)
 
 
 def regularized_covariance(centered: Matrix, ridge: float) -> Matrix:
@@ -57,7 +51,7 @@ def regularized_covariance(centered: Matrix, ridge: float) -> Matrix:
     return np.asarray(covariance + (ridge * covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance)))
 
 
-def _canonical(source: Matrix, target: Matrix, cross: tuple[Matrix, Matrix], ridge: float) -> Association:
+def solve_cca(source: Matrix, target: Matrix, cross: tuple[Matrix, Matrix], ridge: float) -> Association:
     """Solve the CCA. The cross-covariance comes as factors, A and B of A B', so that a low rank is cheap."""
     directions, cores = [], []
     for view, factor in zip((source, target), cross, strict=True):

@@ -32,7 +32,7 @@ _SMALLEST_CAP = 5
 _SINGLE_FRAME_CLASSES = tuple(f"1.2.840.10008.5.1.4.1.1.{end}" for end in (2, 4, 128))
 _NO_VOLUME = any_word("SCOUT|LOCALI[SZ]ER|TOPOGRAM|SURVIEW|SCANOGRAM|DOSE (REPORT|INFO|RECORD)|MIP|MINIP|VRT")
 _UNCORRECTED = any_word("NAC|NO[N _-]*AC|UNCORRECTED")
-_ONLY_SCOUTS = "It has only scouts, projections or a few slices."
+_ONLY_SCOUTS = because(Code.NO_VOLUME).heading
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,7 +93,8 @@ def _confirmed(found: Finding, marked: Finding) -> Finding:
     """Give a finding that a reader has marked too the reader's diameters, and no more doubt."""
     own = {key: value for key, value in found.measurements.items() if key not in _DIAMETERS}
     read = {key: marked.measurements[key] for key in _DIAMETERS if key in marked.measurements}
-    return replace(found, measurements=own | read, doubtful=False)
+    attributes = {key: value for key, value in found.attributes.items() if key != "confidence"}
+    return replace(found, measurements=own | read, attributes=attributes, doubtful=False)
 
 
 def _fit(first: Footprint, later: Footprint) -> float:

@@ -6,17 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydicom import Dataset, FileMetaDataset, uid
 
+from cbir_node.dicom.files.instances import PATIENT_KEYWORDS
 from cbir_node.dicom.files.tags import dataset_of
 
 _COPIED = (
-    *(
-        "SpecificCharacterSet",
-        "PatientID",
-        "IssuerOfPatientID",
-        "PatientName",
-        "PatientBirthDate",
-        "PatientSex",
-    ),
+    "SpecificCharacterSet",
+    *PATIENT_KEYWORDS,
     *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
 )
 
