@@ -1,7 +1,9 @@
 """Studies with readers' marks: a tiny series to draw on, and real tumor slices as DICOM."""
 
+import highdicom as hd
 import numpy as np
 from PIL import Image
+from pydicom.sr.codedict import codes
 from skimage.measure import find_contours
 
 from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
@@ -57,6 +59,22 @@ def state(images, *graphics, number=1, texts=(), compounds=()):
     if compounds:
         annotation.CompoundGraphicSequence = list(compounds)
     return made
+
+
+def segmentation(images, labels, *types):
+    """Have highdicom write a SEG, with a segment for each coded type."""
+    descriptions = [
+        hd.seg.SegmentDescription(number, "segment", codes.SCT.Tissue, code, "MANUAL")
+        for number, code in enumerate(types, 1)
+    ]
+    return hd.seg.Segmentation(
+        images, labels.astype(np.uint8), "BINARY", descriptions, hd.UID(), 5, hd.UID(), 1, *"ABCD"
+    )
+
+
+def ball(images):
+    """The voxels of the ball in a `ball_series`."""
+    return np.array([image.pixel_array for image in images]) > 30_000
 
 
 def tumor_slice(folder, key):

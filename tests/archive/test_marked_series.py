@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+from pydicom.sr.codedict import codes
+from sqlalchemy import select
 
 from cbir_node.analyses.lesion.analysis import MarkedLesions
 from cbir_node.dicom.files.instances import encoded
@@ -11,10 +13,12 @@ from cbir_node.services.archive.requests import request_studies
 from cbir_node.services.learning.labels import import_labels
 from cbir_node.services.search.records import status_records
 from cbir_node.store.queries import archive_studies, studies
+from cbir_node.store.tables.history import HistoryRow
 from testkit.folds import read_labels
-from testkit.marked_studies import CALIPER, ball_series, state, tumor_study
+from testkit.marked_studies import CALIPER, ball, ball_series, segmentation, state, tumor_study
 from testkit.programs import Orthanc, assert_valid, until
 from testkit.studies import altered, write
+from testkit.written_reports import text_sr
 from tests.archive.holdings import DAY
 from tests.archive.nodes import Crawling
 
@@ -161,3 +165,38 @@ def test_a_mark_that_names_another_patient_gives_the_study_neither_its_name_nor_
         study = studies.by_uid(session, images[0].StudyInstanceUID)
     assert study.patient == SyntheticStudy.numbered(1).patient
     assert len(site.record(study.uid)["findings"]) == 1
+
+
+def test_a_late_segmentation_of_an_organ_brings_no_images_and_leaves_the_study_as_it_was(site, pacs):
+    images, unmarked = ball_series(1), ball_series(2)
+    pacs.hold(*images, state(images, CALIPER), *unmarked)
+    with site.running():
+        assert site.crawl(DAY, DAY)["indexed"] == 1
+        until(lambda: not site.node.spool.names(), "the crawled DICOM to be deleted")
+        before = site.record(images[0].StudyInstanceUID)
+        pacs.hold(*(segmentation(own, ball(own), codes.SCT.Liver) for own in (images, unmarked)))
+        again = site.crawl(DAY, DAY)
+        until(lambda: not site.node.spool.names(), "the segmentations to be deleted")
+    assert (again["fetched"], again["failed"]) == (0, 0)
+    assert site.record(images[0].StudyInstanceUID) == before
+    assert series_of(site, 2) is None
+
+
+def test_written_reports_are_fetched_only_of_studies_with_a_marked_lesion(site, pacs):
+    marked, pointed = (replace(SyntheticStudy.numbered(number), day=DAY) for number in (1, 2))
+    for study, graphics in ((marked, [CALIPER]), (pointed, ARROW)):
+        images = ball_series(study)
+        pacs.hold(*images, state(images, *graphics), text_sr(study, "First."))
+
+    def texts():
+        with site.node.database.reading() as session:
+            rows = session.scalars(select(HistoryRow))
+            return sorted(row.text.removeprefix("Findings:\n") for row in rows)
+
+    with site.running():
+        assert site.crawl(DAY, DAY)["indexed"] == 1
+        assert texts() == ["First."]
+        pacs.hold(*(text_sr(study, "Second.", 2) for study in (marked, pointed)))
+        assert site.crawl(DAY, DAY)["fetched"] == 0
+    assert texts() == ["First.", "Second."]
+    assert site.record(pointed.uid) is None

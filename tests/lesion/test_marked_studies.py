@@ -1,5 +1,6 @@
 """A study with readers' marks, from its arrival to its report."""
 
+import copy
 import io
 from dataclasses import replace
 
@@ -31,7 +32,7 @@ from cbir_node.services.learning.labels import import_labels
 from cbir_node.services.pipeline.merging import merge
 from cbir_node.store.queries import studies, volumes
 from cbir_node.store.tables.readers import CorrectionRow
-from testkit.marked_studies import CALIPER, CENTER, CENTER_MM, GRID, ball_series, state
+from testkit.marked_studies import CALIPER, CENTER, CENTER_MM, GRID, ball, ball_series, segmentation, state
 from testkit.programs import assert_valid, run
 from testkit.sites import Bench
 from testkit.studies import altered, images_of, write
@@ -49,20 +50,6 @@ def bench(tmp_path):
 def marked_ball(number, **tags):
     images = ball_series(number, **tags)
     return [*images, state(images, CALIPER)]
-
-
-def segmentation(images, labels, *types):
-    descriptions = [
-        hd.seg.SegmentDescription(number, "segment", codes.SCT.Tissue, code, "MANUAL")
-        for number, code in enumerate(types, 1)
-    ]
-    return hd.seg.Segmentation(
-        images, labels.astype(np.uint8), "BINARY", descriptions, hd.UID(), 5, hd.UID(), 1, *"ABCD"
-    )
-
-
-def ball(images):
-    return np.array([image.pixel_array for image in images]) > 30_000
 
 
 def findings(tmp_path, objects):
@@ -95,7 +82,7 @@ def test_a_mark_that_names_another_patient_is_not_used(bench):
     *images, own = marked_ball(1)
     elsewhere = np.roll(ball(images), -30, axis=2)
     others = [state(images, CALIPER + 20, number=2), segmentation(images, elsewhere, codes.SCT.Neoplasm)]
-    altered(others, PatientID="OTHER", PatientName="Other^Person")
+    others = altered(copy.deepcopy(others), PatientID="OTHER", PatientName="Other^Person")
     (finding,) = bench.analyze([*images, own, *others])["findings"]
     assert finding["center_mm"] == pytest.approx(CENTER_MM, abs=1)
 
