@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 
 from cbir_node.analyses.brain.analysis import Brain
+from cbir_node.analyses.brain.placement import standardized
+from cbir_node.analyses.brain.series_choice import load_t1
 from cbir_node.analyses.registry import quantities
 from cbir_node.imaging.masks import dilated
 from cbir_node.imaging.resampling import resample
+from cbir_node.imaging.volume import Grid, Volume
 from testkit.brain_changes import turned, with_hippocampal_loss
 from testkit.brain_measures import best_match, deviating, dice, judged_by, volume_change, with_norms_of
 from testkit.heads import analyzed, restacked
 from testkit.study_folders import read_study
+from testkit.volumes import series
 
 LEAST_DICE = {"thalamus": 0.80, "putamen": 0.75, "hippocampus": 0.68}
 VENTRICLES = (51, 52)
@@ -93,3 +97,16 @@ def test_the_working_set_keeps_nothing_far_outside_the_brain(heads, mr_outcome):
     assert not (kept & ~dilated(heads[0].brain.values, 2, 16)).any()
     assert (kept & ~dilated(heads[0].brain.values, 2, 6)).sum() < 0.01 * kept.sum()
     assert kept[heads[0].brain.values].mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("last", "dtype"), [(65_535, np.uint16), *((odd, np.float32) for odd in (65_536, -1, 0.5, np.nan))]
+)
+def test_a_large_t1_is_held_in_16_bits_only_if_no_value_changes(last, dtype):
+    grid = Grid.axial((130, 256, 256), (1, 1, 1), (0, 0, 0))
+    values = np.random.default_rng(0).integers(0, 4096, grid.shape).astype(np.float32)
+    values[-1, -1, -1] = last
+    scan = Volume(values, grid.index_to_patient_mm)
+    loaded = load_t1(series("1.1", "MR", scan))
+    assert loaded.values.dtype == dtype and np.array_equal(loaded.values, values, equal_nan=True)
+    assert np.array_equal(standardized(loaded).values, standardized(scan).values)

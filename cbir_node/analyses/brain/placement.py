@@ -35,7 +35,7 @@ _LARGEST_TURN_DEGREES = 55
 def standardized(scan: Volume) -> Volume:
     """Resample a scan to `VOXEL_MM` along its own axes, so that their stored order no longer matters."""
     scan = scan.canonical()
-    sparse = np.nan_to_num(scan.values[::4, ::4, ::4])
+    sparse = np.nan_to_num(scan.values[::4, ::4, ::4].astype(np.float32))
     if not sparse.max() > sparse.min():
         raise NotEligible("The images are blank.")
     # A PET's field of view may be 70 cm wide, and nearly all air.

@@ -16,6 +16,7 @@ from cbir_node.imaging.volume import Volume
 _LARGEST_VOXEL_MM = {"MR": 2.6, "PT": 6.0}
 _SHORTEST_MM = 100
 _LONGEST_T1_ECHO_MS = 40
+_VOXELS_AT_ONCE = 4_000_000
 _MAY_BE_T1 = ("", "T1", "MIXED", "UNKNOWN")
 _NOT_ANATOMY = frozenset(
     {"P", "PHASE", "PHASE MAP", "ADC", "DIFFUSION", "PERFUSION", "MIP", "PROJECTION IMAGE"}
@@ -60,7 +61,8 @@ def preference(series: Series) -> tuple[bool, bool, int, float]:
 
 
 def load_t1(series: Series) -> Volume:
-    return like_mprage(series.load()) if _is_uniform(series) else series.load()
+    """Load a T1's values, which may be 16-bit integers."""
+    return like_mprage(series.load()) if _is_uniform(series) else _compact(series)
 
 
 def declined(study: StudyImages, reasons: Mapping[str, str]) -> Declined:
@@ -71,6 +73,23 @@ def declined(study: StudyImages, reasons: Mapping[str, str]) -> Declined:
     pets, mrs = (sorted(study.of(modality), key=preference) for modality in ("PT", "MR"))
     meant = [*filterfalse(shows_trunk, pets), *filterfalse(_other_weighting, mrs)]
     return Declined(reasons, reasons[meant[0].uid] if meant else None)
+
+
+def _compact(series: Series) -> Volume:
+    """Load a large series in half the memory, if 16 bits hold its values exactly. Most MRs' do."""
+    slices, rows, columns = series.grid.shape
+    at_once = max(_VOXELS_AT_ONCE // (rows * columns), 1)
+    if slices <= 2 * at_once:
+        return series.load()
+    values = np.empty(series.grid.shape, np.uint16)
+    for span in (slice(first, first + at_once) for first in range(0, slices, at_once)):
+        exact = series.load_slices(span).values
+        with np.errstate(invalid="ignore"):
+            values[span] = exact
+        if not np.array_equal(values[span], exact):
+            del values, exact
+            return series.load()
+    return Volume(values, series.grid.index_to_patient_mm)
 
 
 def _is_uniform(series: Series) -> bool:
