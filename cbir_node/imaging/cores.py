@@ -70,47 +70,54 @@ def in_parallel(work: Callable[[Item], First], items: Iterable[Item]) -> list[Fi
     Only code that releases the GIL gains: numpy, scipy, SimpleITK, onnxruntime, the image codecs, and numba
     with `nogil=True`. If pieces fail, the error of the first is raised, as in a loop.
     """
-    waiting = deque(enumerate(items))
-    results: list[Any] = [None] * len(waiting)
-    errors: dict[int, BaseException] = {}
-    threads: list[threading.Thread] = []
+    return _Pieces(work, items).results()
 
-    def work_off() -> None:
-        while not errors:
+
+class _Pieces(Generic[Item, First]):
+    """One call of `in_parallel`. Closures would form a cycle, which keeps large arrays from being freed."""
+
+    def __init__(self, work: Callable[[Item], First], items: Iterable[Item]) -> None:
+        self._work, self._waiting = work, deque(enumerate(items))
+        self._results: list[Any] = [None] * len(self._waiting)
+        self._errors: dict[int, BaseException] = {}
+        self._threads: list[threading.Thread] = []
+
+    def results(self) -> list[First]:
+        self._work_off()
+        if self._threads:
+            with _spare.added(1):  # while this thread waits, nested work may use its core
+                for thread in self._threads:
+                    thread.join()
+        if self._errors:
+            stops = [error for error in self._errors.values() if not isinstance(error, Exception)]
+            raise stops[0] if stops else self._errors[min(self._errors)]
+        return self._results
+
+    def _work_off(self) -> None:
+        while not self._errors:
             try:
-                index, item = waiting.popleft()
+                index, item = self._waiting.popleft()
             except IndexError:
                 return
             try:
-                if waiting and _spare.take():
-                    start_assistant()
-                results[index] = work(item)
-            except BaseException as error:  # noqa: BLE001 - raised below, in the caller's thread
-                errors[index] = error
+                if self._waiting and _spare.take():
+                    self._start_assistant()
+                self._results[index] = self._work(item)
+            except BaseException as error:  # noqa: BLE001 - `results` raises it in the caller's thread
+                self._errors[index] = error
 
-    def start_assistant() -> None:
-        thread = threading.Thread(target=assist, name="spare core", daemon=True)
+    def _start_assistant(self) -> None:
+        thread = threading.Thread(target=self._assist, name="spare core", daemon=True)
         try:
             thread.start()
         except RuntimeError:  # no memory for its stack, so this thread does the work
             _spare.add(1)
         else:
-            threads.append(thread)
+            self._threads.append(thread)
 
-    def assist() -> None:
-        work_off()  # noqa: F821 - every assistant has ended before it is deleted
+    def _assist(self) -> None:
+        self._work_off()
         _spare.add(1)
-
-    work_off()
-    if threads:
-        with _spare.added(1):  # while this thread waits, nested work may use its core
-            for thread in threads:
-                thread.join()
-    del work_off  # these functions refer to each other, which would keep every array until a collection
-    if errors:
-        stops = [error for error in errors.values() if not isinstance(error, Exception)]
-        raise stops[0] if stops else errors[min(errors)]
-    return results
 
 
 def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:

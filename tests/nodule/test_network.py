@@ -49,12 +49,16 @@ def test_rays_match_scipy_on_a_flipped_grid():
     assert np.array_equal(running_minimum(rays), np.minimum.accumulate(rays, axis=-1))
 
 
+@pytest.mark.parametrize("is_turned", [True, False])
 @pytest.mark.parametrize("shape", [(6, 20, 20), (1, 9, 7)])
-def test_patches_match_scipy_also_beyond_the_edge(shape):
+def test_patches_match_scipy_also_beyond_the_edge(shape, is_turned):
     rng = np.random.default_rng(0)
     matrix = Grid.axial(shape, (2.5, 0.7, 0.9), (3, 4, 5)).index_to_patient_mm
     volume = Volume(rng.integers(-1000, 1000, shape, dtype="i2"), matrix)
-    center, turn = rng.uniform(5, 10, 3), Rotation.random(rng=rng).as_matrix()
+    center, turn = (
+        rng.uniform(5, 10, 3),
+        Rotation.random(rng=rng).as_matrix() if is_turned else np.diag([1, -1, 1]),
+    )
     offsets = np.stack(np.meshgrid(LESION.heights, LESION.widths, LESION.widths, indexing="ij")[::-1], -1)
     indices = np.moveaxis(volume.grid.to_index(center + LESION.half_width_mm(4) * offsets @ turn.T), -1, 0)
     expected = ndimage.map_coordinates(volume.values.astype(float), indices, order=1, mode="nearest")
@@ -69,6 +73,6 @@ def test_the_roundest_points_are_the_peaks_of_the_smallest_eigenvalue():
     smallest = np.linalg.eigvalsh(-np.moveaxis(hessian, (0, 1), (-2, -1)))[..., 0]
     smallest = np.pad(smallest[1:-1, 1:-1, 1:-1], 1)
     is_peak = (smallest > 2) & (smallest == ndimage.maximum_filter(smallest, 3))
-    indices, strengths = roundest_points(values, np.float32(2))
+    indices, strengths = roundest_points(values, np.float32(2), 0, len(values))
     assert len(strengths) > 5 and strengths == pytest.approx(smallest[is_peak], rel=1e-3)
     assert np.abs(indices - np.argwhere(is_peak)).max() < 1

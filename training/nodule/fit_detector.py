@@ -14,6 +14,7 @@ from cbir_node.analyses.nodule.detector import FOLDER
 from cbir_node.analyses.nodule.patches import GLANCE, LESION, SURROUNDINGS
 from testkit.chest_scans import FOLDS
 from training.export import export
+from training.nodule.batch_last import export_batch_last
 from training.nodule.classifying import Candidates, fit_judge, fit_screen
 from training.nodule.detector_samples import fold_samples
 from training.nodule.outlining import fit_outliner
@@ -37,8 +38,11 @@ def fit_without(fold: int, names: list[str], cache: Path) -> None:
         else:
             planted = [lesion for one in rounds for lesion in one.outlined]
             network = fit_outliner(planted, [crop for _, crops in samples for crop in crops], rng)
-        examples = torch.zeros(2, 1, *_LATTICES[name].shape), torch.zeros(2, 1)
-        export(network, FOLDER / f"{name}-{fold}.onnx", *examples)
+        path, shape = FOLDER / f"{name}-{fold}.onnx", _LATTICES[name].shape
+        if name == "outliner":
+            export(network, path, torch.zeros(2, 1, *shape), torch.zeros(2, 1))
+        else:
+            export_batch_last(network, path, shape)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from cbir_node.analyses.nodule.analysis import MODEL_FOLDER
 from cbir_node.analyses.nodule.description import RADII_MM
 from cbir_node.analyses.nodule.network import RayNetwork
+from cbir_node.analyses.nodule.patches import turn
 from cbir_node.analyses.nodule.ratings import RATINGS, RAYS_PER_VIEW, predict_ratings, with_networks
 from cbir_node.analyses.nodule.rays import Floats, cast_rays, channels, circle
 from cbir_node.analyses.nodule.training import fit_look, fit_topics
@@ -97,7 +98,8 @@ def _fit_network(patches: Sequence[Patch], seed: int) -> RayNetwork:
         which = rng.integers(len(patches), size=_BATCH)
         step_mm = pixel_mm[which] * rng.lognormal(0, _LOG_ZOOM, (_BATCH, 1))
         centers = np.column_stack([middle + rng.normal(0, _SHIFT_MM, (_BATCH, 2)) / step_mm, which])
-        rays = centers, circle(RAYS_PER_VIEW, rng.uniform(0, 2 * np.pi, _BATCH)), RADII_MM / step_mm
+        turns = np.array([turn(angle) for angle in rng.uniform(0, 2 * np.pi, _BATCH)]) / step_mm[..., None]
+        rays = centers, circle(RAYS_PER_VIEW), RADII_MM, turns
         hu = cast_rays(images, *rays) + rng.normal(0, _OFFSET_HU, (_BATCH, 1)).astype(np.float32)
         inside = cast_rays(outlines, *rays)
         inside_weights = outlined[which, None] * _OUTLINE_WEIGHT / inside.size

@@ -92,7 +92,7 @@ def tissue_shares(lungs: Lungs, networks: Sequence[Path] = NETWORKS) -> Shares:
         cells[Tissue.LUNG :].sum(axis=0),
         cells[: Tissue.LUNG].sum(axis=0) + cells[Tissue.FLUID],
     ]
-    return Shares(*in_parallel(lambda one: along_axes(one, z, y, x), wanted))
+    return Shares(*in_parallel(lambda one: along_axes(one, (z, y, x)), wanted))
 
 
 def _needed_mm(lungs: Lungs) -> NDArray[np.float64]:

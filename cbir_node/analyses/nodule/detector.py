@@ -25,7 +25,7 @@ from cbir_node.imaging.volume import Grid, Volume
 
 FOLDER = Path(__file__).with_name("detector_model")
 
-_BATCH = 128
+_BATCH = 64
 _LEAST_JUDGED, _MOST_JUDGED = 500, 1500
 _LIKELY_LOGIT = 0.0
 _SECOND_LOOK_LOGITS, _LEAST_SECOND_LOOKS = 3.0, 10

@@ -7,10 +7,14 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cbir_node.imaging.resampling import sample_around, sample_boxes
 from cbir_node.imaging.volume import Volume
 
 Floats = NDArray[np.float32]
 Points = NDArray[np.float64]
+
+_ACROSS_AXES = ~np.eye(3, dtype=bool)[::-1]
+"""The entries of a matrix from (x, y, z) to indices that are 0 where a patch lies along the array's axes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +38,19 @@ class Lattice:
 
         `centers_mm` is (n, 3). `turns` is (3, 3) or (n, 3, 3), and takes the patch's axes to the patient's.
         """
-        to_index = np.linalg.inv(volume.index_to_patient_mm)[:3, :3]
         half_mm = np.broadcast_to(self.half_width_mm(radii_mm), len(centers_mm))
-        axes = (to_index @ turns * half_mm[:, None, None]).astype(np.float32)
-        centers = volume.grid.to_index(centers_mm).astype(np.float32)
-        samples = _sample(np.ascontiguousarray(volume.values), centers, axes, self._offsets)
-        return samples.reshape(len(centers), *self.shape)
+        to_index = np.linalg.inv(volume.index_to_patient_mm)[:3, :3] @ turns
+        if to_index.ndim == 2 and not to_index[_ACROSS_AXES].any():
+            steps = np.outer(to_index[~_ACROSS_AXES], half_mm)[..., None]
+            z, y, x = volume.grid.to_index(centers_mm).T[..., None]
+            return sample_boxes(
+                volume.values,
+                z + steps[0] * self.heights,
+                y + steps[1] * self.widths,
+                x + steps[2] * self.widths,
+            )
+        samples = sample_around(volume, centers_mm, turns * half_mm[:, None, None], self._offsets)
+        return samples.reshape(len(centers_mm), *self.shape)
 
     @cached_property
     def _offsets(self) -> Floats:
@@ -88,38 +99,3 @@ def _density(hu: Floats) -> Floats:
         above_lung = min(max(hu[i], -1050), 800) + 850
         result[i] = min(above_lung, 250) / 500 + min(above_lung, 950) / 1200 + above_lung / 1500 - 0.4
     return result
-
-
-@numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
-def _sample(values: Floats, centers: Floats, axes: Floats, offsets: Floats) -> Floats:
-    """Interpolate at (3, points) offsets from each center. The two loops apart run twice as fast as one."""
-    count, flat = offsets.shape[1], values.ravel()
-    result = np.empty((len(centers), count), np.float32)
-    corners, shares = np.empty(count, np.uint32), np.empty((3, count), np.float32)
-    depth, height, width = values.shape
-    strides = (height * width * (depth > 1), width * (height > 1), int(width > 1))
-    dz, dy, dx = np.uint64(strides[0]), np.uint64(strides[1]), np.uint64(strides[2])
-    xs, ys, zs = offsets[0], offsets[1], offsets[2]
-    for n in range(len(centers)):
-        corners[:] = 0
-        for axis in range(3):
-            center, (a, b, c), share = centers[n, axis], axes[n, axis], shares[axis]
-            last, stride = np.float32(values.shape[axis] - 1), np.uint32(strides[axis])
-            last_corner = max(last - np.float32(1), np.float32(0))
-            for i in range(count):
-                index = min(max(center + a * xs[i] + b * ys[i] + c * zs[i], np.float32(0)), last)
-                corner = min(np.floor(index), last_corner)
-                share[i] = index - corner
-                corners[i] += np.uint32(np.int32(corner)) * stride
-        for i in range(count):
-            at, u, v, w = np.uint64(corners[i]), shares[0, i], shares[1, i], shares[2, i]
-            near = _mix(_mix(flat[at], flat[at + dx], w), _mix(flat[at + dy], flat[at + dy + dx], w), v)
-            at += dz
-            far = _mix(_mix(flat[at], flat[at + dx], w), _mix(flat[at + dy], flat[at + dy + dx], w), v)
-            result[n, i] = _mix(near, far, u)
-    return result
-
-
-@numba.njit(cache=True, fastmath=True, nogil=True)
-def _mix(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
-    return np.float32(first) + np.float32(second - first) * np.float32(share)

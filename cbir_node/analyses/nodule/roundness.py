@@ -13,20 +13,20 @@ from cbir_node.analyses.nodule.patches import Floats, Points
 
 
 @numba.njit(cache=True, nogil=True)
-def roundest_points(values: Floats, least: np.float32) -> tuple[Points, Floats]:
-    """Return the index and the roundness of each local maximum above `least`.
+def roundest_points(values: Floats, least: np.float32, first: int, stop: int) -> tuple[Points, Floats]:
+    """Return the index and the roundness of each local maximum above `least`, in a run of the slices.
 
     An index is refined to the centroid of its neighborhood. Only three slices of roundness exist at a time.
     """
     depth, height, width = values.shape
     below, here, above = np.zeros((3, height, width), np.float32)
     found = []
-    for z in range(depth - 1):
+    for z in range(min(depth - 1, stop)):
         below, here, above = here, above, below
         above[:] = 0
         if z + 2 < depth:
             _fill_slice(values[z], values[z + 1], values[z + 2], least, above)
-        for y in range(1, height - 1):
+        for y in range(1, height - 1 if z >= first else 0):
             for x in range(1, width - 1):
                 peak = here[y, x]
                 if peak == 0 or peak < max(here[y, x - 1], here[y, x + 1], below[y, x], above[y, x]):
