@@ -64,25 +64,6 @@ def sample(
     return result
 
 
-def sample_around(volume: Volume, centers_mm: Matrix, axes_mm: Matrix, offsets: Floats) -> Floats:
-    """Sample one pattern of (3, points) offsets around each of (n, 3) centers, linearly, as (n, points).
-
-    `axes_mm` is (n, 3, 3), and takes the offsets to the patient's axes. The volume's edges continue.
-    """
-    axes = np.linalg.inv(volume.index_to_patient_mm)[:3, :3] @ axes_mm
-    centers = volume.grid.to_index(centers_mm).astype(np.float32)
-    return _sample_around(np.ascontiguousarray(volume.values), centers, axes.astype(np.float32), offsets)
-
-
-def sample_boxes(values: Floats, z: Matrix, y: Matrix, x: Matrix) -> Floats:
-    """Sample n lattices that lie along the array's axes, as (n, z, y, x). This is the quicker way for them.
-
-    Each of `z`, `y` and `x` has a row of fractional indices for each lattice.
-    """
-    z, y, x = (own.clip(0, size - 1) for own, size in zip((z, y, x), values.shape, strict=True))
-    return _blend_each(np.ascontiguousarray(values, np.float32), z, y, x)
-
-
 def _along_axes(values: NDArray[Any], places: list[NDArray[np.float64]], outside: float) -> NDArray[Any]:
     """Resample between grids whose axes are parallel. `places` has the fractional indices along each."""
     nearest = [np.floor(own + _HALF).astype(np.intp) for own in places]
@@ -97,14 +78,6 @@ def _along_axes(values: NDArray[Any], places: list[NDArray[np.float64]], outside
             result = result.take(nearest[axis], axis, mode="clip")
     for axis, own in enumerate(nearest):
         result.swapaxes(0, axis)[(own < 0) | (own >= values.shape[axis])] = outside
-    return result
-
-
-@numba.njit(cache=True, nogil=True)
-def _blend_each(source: Floats, z: Matrix, y: Matrix, x: Matrix) -> Floats:
-    result = np.empty((len(z), z.shape[1], y.shape[1], x.shape[1]), np.float32)
-    for n in range(len(z)):
-        _blend(source, z[n], y[n], x[n], result[n])
     return result
 
 
@@ -124,10 +97,10 @@ def _blend(source: Floats, z: Matrix, y: Matrix, x: Matrix, result: Floats) -> N
             a, b = source[z0, y0, first:], source[z0, y1, first:]
             c, d = source[z1, y0, first:], source[z1, y1, first:]
             for i in range(len(line) - 1):
-                line[i] = _between(_between(a[i], b[i], v), _between(c[i], d[i], v), w)
+                line[i] = between(between(a[i], b[i], v), between(c[i], d[i], v), w)
             target = result[k, j]
             for i in range(len(x)):
-                target[i] = _between(line[lefts[i]], line[lefts[i] + np.uint32(1)], shares[i])
+                target[i] = between(line[lefts[i]], line[lefts[i] + np.uint32(1)], shares[i])
 
 
 @numba.njit(cache=True, nogil=True)
@@ -171,48 +144,21 @@ def _sample(
                 values, target = source[n].ravel(), result[n, k, j]
                 for i in range(width):
                     low, w, v, u = np.uintp(np.intp(corners[i])), shares[0, i], shares[1, i], shares[2, i]
-                    target[i] = _in_cell(values, low, dz, dy, dx, w, v, u) if is_inside[i] else fill
-
-
-@numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
-def _sample_around(values: Floats, centers: Floats, axes: Floats, offsets: Floats) -> Floats:
-    """Interpolate at (3, points) offsets from each center. The two loops apart run twice as fast as one."""
-    count, flat = offsets.shape[1], values.ravel()
-    result = np.empty((len(centers), count), np.float32)
-    corners, shares = np.empty(count, np.uint32), np.empty((3, count), np.float32)
-    depth, height, width = values.shape
-    strides = (height * width * (depth > 1), width * (height > 1), int(width > 1))
-    dz, dy, dx = np.uint64(strides[0]), np.uint64(strides[1]), np.uint64(strides[2])
-    xs, ys, zs = offsets[0], offsets[1], offsets[2]
-    for n in range(len(centers)):
-        corners[:] = 0
-        for axis in range(3):
-            center, (a, b, c), share = centers[n, axis], axes[n, axis], shares[axis]
-            last, stride = np.float32(values.shape[axis] - 1), np.uint32(strides[axis])
-            last_corner = max(last - np.float32(1), np.float32(0))
-            for i in range(count):
-                index = min(max(center + a * xs[i] + b * ys[i] + c * zs[i], np.float32(0)), last)
-                corner = min(np.floor(index), last_corner)
-                share[i] = index - corner
-                corners[i] += np.uint32(np.int32(corner)) * stride
-        for i in range(count):
-            low, w, v, u = np.uint64(corners[i]), shares[0, i], shares[1, i], shares[2, i]
-            result[n, i] = _in_cell(flat, low, dz, dy, dx, w, v, u)
-    return result
+                    target[i] = in_cell(values, low, dz, dy, dx, w, v, u) if is_inside[i] else fill
 
 
 @numba.njit(inline="always")
-def _in_cell(values: Floats, low: Any, dz: Any, dy: Any, dx: Any, w: Any, v: Any, u: Any) -> np.float32:
+def in_cell(values: Floats, low: Any, dz: Any, dy: Any, dx: Any, w: Any, v: Any, u: Any) -> np.float32:
     """Interpolate in the cell of a flat array that begins at `low`. The shares are along z, y and x."""
     high = low + dz
-    p, q = _between(values[low], values[low + dx], u), _between(values[low + dy], values[low + dy + dx], u)
+    p, q = between(values[low], values[low + dx], u), between(values[low + dy], values[low + dy + dx], u)
     r, s = (
-        _between(values[high], values[high + dx], u),
-        _between(values[high + dy], values[high + dy + dx], u),
+        between(values[high], values[high + dx], u),
+        between(values[high + dy], values[high + dy + dx], u),
     )
-    return _between(_between(p, q, v), _between(r, s, v), w)
+    return between(between(p, q, v), between(r, s, v), w)
 
 
 @numba.njit(cache=True, nogil=True)
-def _between(low: np.float32, high: np.float32, share: np.float32) -> np.float32:
+def between(low: np.float32, high: np.float32, share: np.float32) -> np.float32:
     return np.float32(low) + np.float32(high - low) * share

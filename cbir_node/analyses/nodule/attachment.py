@@ -41,9 +41,8 @@ def attachment(ct: Volume, lungs: Volume, mask: Volume) -> str:
     around = (from_nodule_mm > blur_mm) & (from_wall_mm > blur_mm + 0.5)
     if not around.any():
         return WELL_CIRCUMSCRIBED
-    lung_hu = np.median(hu[around])
-    noise_hu = lung_hu - np.percentile(hu[around], 16)
-    strands = hu > lung_hu + max(_STRAND_CONTRAST_HU, 3 * noise_hu)
+    low_hu, lung_hu = np.percentile(np.sort(hu[around]), [16, 50])  # numpy sorts more quickly than it selects
+    strands = hu > lung_hu + max(_STRAND_CONTRAST_HU, 3 * (lung_hu - low_hu))
     labels, _ = masks.pieces(around & strands, np.ones((3, 3, 3), bool))
     found = WELL_CIRCUMSCRIBED
     for label in np.setdiff1d(labels[from_nodule_mm <= blur_mm + step_mm], 0):

@@ -109,10 +109,12 @@ class Detector:
 
 def rated(network: Path, lattice: Lattice, copy: Volume, blobs: Blobs, rotation: Points) -> Floats:
     """Return the logit that the screen or the judge in this file gives each blob of a `standard_copy`."""
+    order = np.argsort(blobs.centers_mm[:, 2], kind="stable")  # neighbors find their voxels in the cache
 
     def rate_batch(start: int) -> Floats:
-        batch = blobs[start : start + _BATCH]
+        batch = blobs[order[start : start + _BATCH]]
         hu = lattice.sample(copy, batch.centers_mm, batch.radii_mm, rotation)
         return run_network(network, *network_input(hu, batch.radii_mm))[0]
 
-    return np.concatenate([np.empty(0, np.float32), *in_parallel(rate_batch, range(0, len(blobs), _BATCH))])
+    logits = np.concatenate([np.empty(0, np.float32), *in_parallel(rate_batch, range(0, len(blobs), _BATCH))])
+    return logits[order.argsort()]

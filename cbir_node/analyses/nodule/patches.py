@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cbir_node.imaging.resampling import sample_around, sample_boxes
+from cbir_node.imaging.patches import sample_around, sample_boxes
 from cbir_node.imaging.volume import Volume
 
 Floats = NDArray[np.float32]

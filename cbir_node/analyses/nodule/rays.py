@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_node.imaging.resampling import sample_around
+from cbir_node.imaging.patches import sample_around
 from cbir_node.imaging.volume import Volume
 
 Floats = NDArray[np.float32]

@@ -19,10 +19,10 @@ def roundest_points(values: Floats, least: np.float32, first: int, stop: int) ->
     An index is refined to the centroid of its neighborhood. Only three slices of roundness exist at a time.
     """
     depth, height, width = values.shape
-    below, here, above = np.zeros((3, height, width), np.float32)
+    ring = np.zeros((3, height, width), np.float32)
     found = []
     for z in range(min(depth - 1, stop)):
-        below, here, above = here, above, below
+        below, here, above = ring[z % 3], ring[(z + 1) % 3], ring[(z + 2) % 3]
         above[:] = 0
         if z + 2 < depth:
             _fill_slice(values[z], values[z + 1], values[z + 2], least, above)
@@ -39,7 +39,8 @@ def roundest_points(values: Floats, least: np.float32, first: int, stop: int) ->
                         total, along_z = total + column, along_z + high - low
                         along_y, along_x = along_y + j * column, along_x + i * column
                 if peak == highest:
-                    found.append((z + along_z / total, y + along_y / total, x + along_x / total, highest))
+                    for value in (z + along_z / total, y + along_y / total, x + along_x / total, highest):
+                        found.append(value)  # numba cannot make an array of an empty list of tuples
     table = np.array(found).reshape(-1, 4)
     return table[:, :3], table[:, 3].astype(np.float32)
 
@@ -48,20 +49,23 @@ def roundest_points(values: Floats, least: np.float32, first: int, stop: int) ->
 def _fill_slice(below: Floats, here: Floats, above: Floats, least: np.float32, result: Floats) -> None:
     """Write the roundness where it exceeds `least`. A quick test of each row spares the rest the root."""
     count = here.shape[1] - 2
-    is_round = np.empty(max(count, 0), np.bool_)
+    is_round, columns = np.empty(max(count, 0), np.bool_), np.empty(max(count, 0), np.intp)
     for y in range(len(here) - 2):
         for x in range(count):
             a, b, c, d, e, f = _curvatures(below, here, above, y, x)
             a, b, c = a - least, b - least, c - least
             is_round[x] = (a > 0) & (a * b > d * d) & (_determinant(a, b, c, d, e, f) > 0)
+        found = 0
         for x in range(count):
             if is_round[x]:
-                a, b, c, d, e, f = _curvatures(below, here, above, y, x)
-                mean = (a + b + c) / 3
-                p, q, r = a - mean, b - mean, c - mean
-                spread = np.sqrt((p * p + q * q + r * r + 2 * (d * d + e * e + f * f)) / 6) + 1e-6
-                angle = np.arccos(min(max(_determinant(p, q, r, d, e, f) / (2 * spread**3), -1), 1)) / 3
-                result[y + 1, x + 1] = mean + 2 * spread * np.cos(angle + 2 * np.pi / 3)
+                columns[found], found = x, found + 1
+        for x in columns[:found]:
+            a, b, c, d, e, f = _curvatures(below, here, above, y, x)
+            mean = (a + b + c) / 3
+            p, q, r = a - mean, b - mean, c - mean
+            spread = np.sqrt((p * p + q * q + r * r + 2 * (d * d + e * e + f * f)) / 6) + 1e-6
+            angle = np.arccos(min(max(_determinant(p, q, r, d, e, f) / (2 * spread**3), -1), 1)) / 3
+            result[y + 1, x + 1] = mean + 2 * spread * np.cos(angle + 2 * np.pi / 3)
 
 
 @numba.njit(inline="always")
