@@ -65,8 +65,8 @@ class Footprint:
             reach_mm = 0.75 * _cell_mm(self.volume_ml or 0, min(len(own_mm), _MOST_POINTS)) + slack_mm
         low_mm, high_mm = own_mm.min(axis=0) - reach_mm, own_mm.max(axis=0) + reach_mm
         is_near: NDArray[np.bool_] = ((points_mm >= low_mm) & (points_mm <= high_mm)).all(axis=1)
-        squares = np.square(points_mm[is_near, None] - own_mm).sum(axis=2)
-        is_near[is_near] = squares.min(axis=1) <= reach_mm**2
+        squares = sum(np.square(points_mm[is_near, axis, None] - own_mm[:, axis]) for axis in range(3))
+        is_near[is_near] = np.min(squares, axis=1) <= reach_mm**2
         return is_near
 
 

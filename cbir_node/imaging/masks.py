@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.spatial import ConvexHull, QhullError
 
-from cbir_node.imaging.runs import Pieces
+from cbir_node.imaging.runs import Bits, Pieces, packed_rows
 from cbir_node.imaging.volume import Box, Volume
 
 Mask = NDArray[np.bool_]
@@ -31,40 +31,29 @@ def distance_mm(mask: Mask, spacing_mm: ArrayLike, limit_mm: float) -> NDArray[n
 
 
 def dilated(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
-    """Dilate a mask by a ball.
-
-    Rows are packed into bits, so that one operation moves 64 voxels. The ball is a bundle of rows: its
-    longest are laid down first, and all is widened by one voxel before the next shorter ones are added.
-    """
+    """Dilate a mask by a ball. Rows are packed into bits, so that one operation moves 64 voxels."""
     slices, rows, columns = mask.shape
     z_mm, y_mm, x_mm = np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3).tolist()
-    reach_z, reach_y, by_length = _ball(z_mm, y_mm, x_mm, float(radius_mm))
-    words = (columns + len(by_length) + 63) // 64  # the spare bits keep one row from spreading into the next
-    packed = np.zeros((slices + 2 * reach_z, rows + 2 * reach_y, words), dtype="<u8")
-    own = packed[reach_z : reach_z + slices, reach_y : reach_y + rows]
-    own.view(np.uint8)[..., : (columns + 7) // 8] = np.packbits(mask, axis=2, bitorder="little")
-    result = np.zeros_like(own)
-    flat = result.reshape(-1)
-    for index, places in enumerate(by_length):
-        if index:
-            to_next, to_last = flat[:-1] >> 63, flat[1:] << 63
-            flat |= flat << 1 | flat >> 1
-            flat[1:] |= to_next
-            flat[:-1] |= to_last
-        for z, y in places:
-            result |= packed[z : z + slices, y : y + rows]
+    ball = _ball(z_mm, y_mm, x_mm, float(radius_mm))
+    reach = ball.max(axis=0)
+    packed = packed_rows(mask, reach.tolist())  # the spare bits keep one row from spreading into the next
+    _, padded_rows, words = packed.shape
+    starts = ((ball[:, 0] + reach[0]) * padded_rows + ball[:, 1] + reach[1]) * words
+    result = np.zeros((slices, rows, words), dtype=packed.dtype)
+    planes = result.reshape(slices, rows * words)
+    _lay_rows(packed.ravel(), padded_rows * words, starts, ball[:, 2].copy(), planes)
     return np.unpackbits(result.view(np.uint8), axis=2, count=columns, bitorder="little").view(bool)
 
 
 @lru_cache(maxsize=256)
-def _ball(z_mm: float, y_mm: float, x_mm: float, radius_mm: float) -> tuple[int, int, list[list[list[int]]]]:
-    """Return a ball's reach in slices and in rows, and the (z, y) of its rows by falling length."""
+def _ball(z_mm: float, y_mm: float, x_mm: float, radius_mm: float) -> NDArray[np.intp]:
+    """Return the z, the y and the half length of each of a ball's rows, the longest first."""
     radius_mm += 1e-3
-    reach_z, reach_y, reach_x = (int(radius_mm / step_mm) for step_mm in (z_mm, y_mm, x_mm))
-    z, y = np.ogrid[-reach_z : reach_z + 1, -reach_y : reach_y + 1]
+    reach_z, reach_y = int(radius_mm / z_mm), int(radius_mm / y_mm)
+    z, y = np.mgrid[-reach_z : reach_z + 1, -reach_y : reach_y + 1].reshape(2, -1)
     room = radius_mm**2 - (z * z_mm) ** 2 - (y * y_mm) ** 2
-    halves = np.where(room >= 0, np.floor(np.sqrt(np.abs(room)) / x_mm), -1)
-    return reach_z, reach_y, [np.argwhere(halves == half).tolist() for half in range(reach_x, -1, -1)]
+    rows = np.column_stack([z, y, np.sqrt(np.abs(room)) / x_mm])[room >= 0].astype(np.intp)
+    return rows[np.argsort(-rows[:, 2], kind="stable")]
 
 
 def eroded(mask: Mask, spacing_mm: ArrayLike, radius_mm: float) -> Mask:
@@ -178,7 +167,36 @@ def convex_hull(mask: Mask) -> Mask:
         faces = ConvexHull(np.hstack(corners).T).equations
     except (QhullError, ValueError):
         return mask
-    return np.asarray(_inside_faces(faces, mask.shape))
+    # A face along the rows counts as slightly tilted.
+    limits = np.array([-faces[:, 0], -faces[:, 1], 1e-6 - faces[:, 3]]) / np.maximum(
+        np.abs(faces[:, 2]), 1e-12
+    )
+    before, after = (np.ascontiguousarray(limits[:, own]) for own in (faces[:, 2] < 0, faces[:, 2] >= 0))
+    return np.asarray(_inside_faces(before, after, mask.shape))
+
+
+@numba.njit(cache=True, nogil=True)
+def _lay_rows(
+    packed: Bits, plane: int, starts: NDArray[np.intp], halves: NDArray[np.intp], result: Bits
+) -> None:
+    """Dilate packed slices, which lie `plane` words apart, by a ball whose rows have these starts.
+
+    The longest rows are laid down first, and all is widened by one voxel before shorter ones are added.
+    """
+    size, one, last = result.shape[1], np.uint64(1), np.uint64(63)
+    before = np.zeros(size + 2, np.uint64)
+    for z in range(len(result)):
+        target = result[z]
+        for row in range(len(starts)):
+            source = packed[z * plane + starts[row] :]
+            for i in range(size):
+                target[i] |= source[i]
+            for _ in range(halves[row] - (halves[row + 1] if row + 1 < len(starts) else 0)):
+                for i in range(size):
+                    before[i + 1] = target[i]
+                for i in range(size):
+                    word = before[i + 1]
+                    target[i] = word | word << one | word >> one | before[i] >> last | before[i + 2] << last
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)
@@ -188,21 +206,16 @@ def _distances(mask: NDArray[np.uint8], steps_mm: Floats, limit_mm: float, resul
     It makes three passes of squared distances, one slice at a time so that they stay in the cache.
     """
     slices, rows, columns = mask.shape
-    reach_z, reach_y, reach_x = (
-        int(limit_mm / steps_mm[0]),
-        int(limit_mm / steps_mm[1]),
-        int(limit_mm / steps_mm[2]),
-    )
+    reach_y, reach_x = int(limit_mm / steps_mm[1]), int(limit_mm / steps_mm[2])
     far, width = np.float32((2 * limit_mm + 1) ** 2), columns + reach_x
     start, size = (reach_y + 1) * width, rows * width
-    first, second = np.full((2, size + 2 * start), far, dtype=np.float32)
-    plane = np.empty(rows * columns, dtype=np.float32)
+    first = np.full(size + 2 * start, far, dtype=np.float32)
+    second = first.copy()  # rows unpacked from one array would not be known as contiguous
+    _steps_along_z(mask.reshape(slices, rows * columns), result.reshape(slices, rows * columns))
     for z in range(slices):
-        plane[:] = far
-        for other in range(max(z - reach_z, 0), min(z + reach_z + 1, slices)):
-            source, cost = mask[other].ravel(), np.float32(((other - z) * steps_mm[0]) ** 2)
-            for i in range(len(plane)):
-                plane[i] = min(plane[i], cost if source[i] else far)
+        plane = result[z].ravel()
+        for i in range(len(plane)):
+            plane[i] = min((plane[i] * steps_mm[0]) ** 2, far)
         # Rows lie end to end with a margin between them, so that each pass is one long loop.
         for y in range(rows):
             for x in range(columns):
@@ -217,31 +230,53 @@ def _distances(mask: NDArray[np.uint8], steps_mm: Floats, limit_mm: float, resul
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)
-def _spread(
-    squares: Floats, spread: Floats, start: int, size: int, stride: int, reach: int, step_mm: float
-) -> None:
-    target = spread[start : start + size]
-    target[:] = np.finfo(np.float32).max
-    for steps in range(reach + 1):
-        before, after = squares[start - steps * stride :], squares[start + steps * stride :]
-        cost = np.float32((steps * step_mm) ** 2)
-        for i in range(size):
-            target[i] = min(target[i], min(before[i], after[i]) + cost)
+def _steps_along_z(mask: NDArray[np.uint8], steps: Floats) -> None:
+    """Count the steps to the nearest voxel of the mask in each column, in one sweep up and one down."""
+    none, one = np.float32(1e6), np.float32(1)
+    for z in range(len(mask)):
+        own, below, inside = steps[z], steps[z - 1], mask[z]
+        for i in range(len(own)):
+            own[i] = np.float32(0) if inside[i] else below[i] + one if z else none
+    for z in range(len(mask) - 2, -1, -1):
+        own, above = steps[z], steps[z + 1]
+        for i in range(len(own)):
+            own[i] = min(own[i], above[i] + one)
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)
-def _inside_faces(faces: NDArray[np.float64], shape: tuple[Any, ...]) -> Mask:
-    """Cut each row down to what lies within every face. A face along the rows counts as slightly tilted."""
+def _spread(
+    squares: Floats, spread: Floats, start: int, size: int, stride: int, reach: int, step_mm: float
+) -> None:
+    """Take the least sum of a square and its squared offset, from the largest offset inward.
+
+    In this form every pass stores a new value. A store that is conditional is several times slower.
+    """
+    target = spread[start : start + size]
+    target[:] = 1e30
+    for steps in range(reach, -1, -1):
+        before, after = squares[start - steps * stride :], squares[start + steps * stride :]
+        cost = np.float32((2 * steps + 1) * step_mm**2)
+        for i in range(size):
+            target[i] = min(target[i] + cost, before[i], after[i])
+
+
+@numba.njit(cache=True, fastmath=True, nogil=True)
+def _inside_faces(before: NDArray[np.float64], after: NDArray[np.float64], shape: tuple[Any, ...]) -> Mask:
+    """Cut each row down to what lies within every face.
+
+    A face is a column of the factors of z, y and 1 that give the row's last x, or its negated first one.
+    """
     inside = np.zeros(shape, dtype=np.bool_)
-    ends, rows = np.empty((2, shape[1])), np.arange(shape[1]) * 1.0
     for z in range(shape[0]):
-        ends[0], ends[1] = 0.0, shape[2] - 1.0  # the first is negated, so that both are minima
-        for face in range(len(faces)):
-            slope, end = max(abs(faces[face, 2]), 1e-12), ends[int(faces[face, 2] >= 0)]
-            room, per_row = (1e-6 - faces[face, 0] * z - faces[face, 3]) / slope, faces[face, 1] / slope
-            for y in range(len(rows)):
-                end[y] = min(end[y], room - per_row * rows[y])
         for y in range(shape[1]):
-            if -ends[0, y] <= ends[1, y]:
-                inside[z, y, int(np.ceil(-ends[0, y])) : int(ends[1, y]) + 1] = True
+            first, last = -_nearest_face(before, z, y, 0.0), _nearest_face(after, z, y, shape[2] - 1.0)
+            if first <= last:
+                inside[z, y, int(np.ceil(first)) : int(last) + 1] = True
     return inside
+
+
+@numba.njit(cache=True, fastmath=True, nogil=True)
+def _nearest_face(faces: NDArray[np.float64], z: int, y: int, end: float) -> float:
+    for face in range(faces.shape[1]):
+        end = min(end, faces[0, face] * z + faces[1, face] * y + faces[2, face])
+    return end

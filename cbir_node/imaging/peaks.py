@@ -29,8 +29,7 @@ def find_hills(
     """
     padded = np.pad(values.astype(np.float32, copy=False), 1, constant_values=floor)
     flat = padded.ravel()
-    above = np.flatnonzero(flat > floor)
-    order = above[np.argsort(-flat[above], kind="stable")]
+    order = _highest_first(flat, np.flatnonzero(flat > floor))
     strides = np.array(padded.strides) // padded.itemsize
     basins, owners, summits, saddles = _flood(flat, order, np.append(strides, -strides), depth, share, base)
     is_hill = owners == np.arange(len(owners))
@@ -38,6 +37,13 @@ def find_hills(
     labels[order] = np.cumsum(is_hill)[owners][basins[order]]
     peaks = np.column_stack(np.unravel_index(summits[is_hill], padded.shape)) - 1
     return Hills(labels.reshape(padded.shape)[1:-1, 1:-1, 1:-1], peaks, np.maximum(saddles[is_hill], floor))
+
+
+def _highest_first(values: NDArray[np.float32], indices: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Sort indices by falling value, and equal ones by index. As integers they sort five times as quickly."""
+    bits = (values[indices] + np.float32(0)).view(np.int32)  # the sum makes 0 of -0
+    rising = bits ^ (bits >> 31 & 0x7FFFFFFF)
+    return np.asarray(np.sort((~rising).astype(np.int64) << 32 | indices) & 0xFFFFFFFF, np.intp)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -3,6 +3,7 @@
 A mask of an organ has a hundred times fewer runs than voxels, so this is much quicker than labelling voxels.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 Mask = NDArray[np.bool_]
+Bits = NDArray[np.uint64]
 Runs = NDArray[np.int64]
 """A row for each run: its slice, its row, its first column, and the column after its last."""
 
 _FACES = ndimage.generate_binary_structure(3, 1)
+_BIT_PLACES = np.array([{2**bit % 67: bit for bit in range(64)}.get(rest, 0) for rest in range(67)])
+"""Which bit a word with only one has, by its remainder: the 64 powers of two differ modulo 67."""
 
 
 class Pieces:
@@ -59,13 +63,40 @@ class Pieces:
         return np.asarray(np.bincount(self._labels, values, minlength=1), dtype=np.float64)
 
 
+def packed_rows(mask: Mask, margins: Sequence[int] = (0, 0, 0)) -> Bits:
+    """Pack each row into words of 64 voxels.
+
+    There are empty slices and rows on both sides, and after each row more zeros than its margin.
+    """
+    (slices, rows, columns), (z, y, x) = mask.shape, margins
+    packed = np.zeros((slices + 2 * z, rows + 2 * y, (columns + x) // 64 + 1), dtype="<u8")
+    own = packed[z : z + slices, y : y + rows].view(np.uint8)
+    own[..., : (columns + 7) // 8] = np.packbits(mask, axis=2, bitorder="little")
+    return packed
+
+
 def _runs(mask: Mask) -> Runs:
-    slices, rows, columns = mask.shape
-    flat = np.zeros(slices * rows * (columns + 1) + 1, dtype=bool)
-    flat[1:].reshape(slices, rows, columns + 1)[..., :-1] = mask
-    edges = np.flatnonzero(flat[1:] != flat[:-1])
-    lines, starts = np.divmod(edges[::2], columns + 1)
-    return np.column_stack([*np.divmod(lines, max(rows, 1)), starts, starts + edges[1::2] - edges[::2]])
+    packed = packed_rows(mask)
+    edges = packed ^ packed << 1
+    edges[..., 1:] ^= packed[..., :-1] >> 63
+    runs = np.empty((int(np.bitwise_count(edges).sum()) // 2, 4), np.int64)
+    _between_edges(edges, runs)
+    return runs
+
+
+@numba.njit(cache=True, nogil=True)
+def _between_edges(edges: Bits, runs: Runs) -> None:
+    """Fill in the runs from packed rows, in which a bit is set wherever one starts or stops."""
+    count, one = 0, np.uint64(1)
+    for z in range(edges.shape[0]):
+        for y in range(edges.shape[1]):
+            for index in range(edges.shape[2]):
+                word = edges[z, y, index]
+                while word:
+                    lowest = word & (~word + one)
+                    run, column = count >> 1, 64 * index + _BIT_PLACES[lowest % np.uint64(67)]
+                    runs[run, 0], runs[run, 1], runs[run, 2 + (count & 1)] = z, y, column
+                    word, count = word ^ lowest, count + 1
 
 
 @numba.njit(cache=True, nogil=True)

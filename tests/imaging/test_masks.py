@@ -73,3 +73,10 @@ def test_closing_fills_a_narrow_dent_and_leaves_a_wide_one():
     closed = masks.closed(block, 1, 5)
     assert closed[15, 4:10, 8:12].all()
     assert not closed[15, :10, 32:43].any()
+
+
+@pytest.mark.parametrize("columns", [63, 64, 65, 200])
+def test_a_piece_crosses_from_word_to_word_but_not_from_row_to_row(columns):
+    mask = _speckles(columns, (1, 9, columns), 0.9)
+    mask[0, 1::2] = False
+    np.testing.assert_array_equal(Pieces(mask).labels(), ndimage.label(mask)[0])

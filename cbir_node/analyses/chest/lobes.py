@@ -16,6 +16,7 @@ from scipy import ndimage
 from cbir_node.analyses.chest.lungs import LEFT, RIGHT, STEP_MM, Lungs
 from cbir_node.imaging import masks
 from cbir_node.imaging.cores import in_parallel
+from cbir_node.imaging.patches import sample_around
 from cbir_node.imaging.smoothing import gaussian, mean_within
 from cbir_node.imaging.volume import Box, Volume
 
@@ -93,7 +94,7 @@ def _heights_mm(fissure: _Fissure, points_mm: Numbers, vessels: NDArray[np.float
     points_mm = points_mm - np.array([[0], [0], [fissure.height_mm]])
     axes, offset_mm = _best_plane(fissure, points_mm[:, ::3], vessels[::3])
     along_mm = axes @ points_mm
-    places = (along_mm[:2] - along_mm[:2].min(axis=1, keepdims=True)) / _PATCH_MM
+    places = ((along_mm - along_mm.min(axis=1, keepdims=True)) / _PATCH_MM).astype(np.float32)
     heights_mm = along_mm[2] - offset_mm
     for width in (2.0, 1.4):
         heights_mm = heights_mm - _bend_mm(places, heights_mm, vessels, width)
@@ -118,9 +119,11 @@ def _best_plane(fissure: _Fissure, points_mm: Numbers, vessels: NDArray[np.float
     return np.stack([np.cross(uphill, normals[best]), uphill, normals[best]]), float(offsets_mm[layer])
 
 
-def _bend_mm(places: Numbers, heights_mm: Numbers, vessels: NDArray[np.float32], width: float) -> Numbers:
+def _bend_mm(places: masks.Floats, heights_mm: Numbers, vessels: masks.Floats, width: float) -> Numbers:
     """Find how far the surface should move at each point, judging by the patches within this width."""
-    rows, columns, layers = (np.rint(one).astype(np.intp) for one in (*places, heights_mm / STEP_MM + _BEND))
+    rows, columns, layers = (
+        np.rint(one).astype(np.intp) for one in (*places[:2], heights_mm / STEP_MM + _BEND)
+    )
     shape = rows.max() + 1, columns.max() + 1, 2 * _BEND + 1
     near = np.flatnonzero((layers >= 0) & (layers <= 2 * _BEND))
     cells = np.ravel_multi_index((rows[near], columns[near], layers[near]), shape)
@@ -129,7 +132,8 @@ def _bend_mm(places: Numbers, heights_mm: Numbers, vessels: NDArray[np.float32],
     costs = 2.5 * gaussian(met, (width, width, 0.7)) + (moves_mm / 10) ** 2
     weights = np.exp(costs.min(axis=2, keepdims=True) - costs)
     bend_mm = ndimage.gaussian_filter(weights @ moves_mm / weights.sum(axis=2), 0.8)
-    return np.asarray(ndimage.map_coordinates(bend_mm, places, order=1, mode="nearest"))
+    surface = Volume(bend_mm[..., None].astype(np.float32), np.eye(4))
+    return sample_around(surface, np.zeros((1, 3)), np.eye(3)[None], places)[0].astype(np.float64)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -1,6 +1,7 @@
 """The body, the lungs and the large airways in a CT of any extent and orientation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ _FORK_MM = 30.0
 _SURROUND_MM = 60.0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Lungs:
     """The lungs, the body and the large airways of one CT.
 
@@ -42,7 +43,7 @@ class Lungs:
     """The trachea and main bronchi. Empty where they cannot be followed."""
     carina_mm: NDArray[np.float64] | None
 
-    @property
+    @cached_property
     def bounds_mm(self) -> NDArray[np.float64]:
         """The lowest and the highest (x, y, z) of the lungs, as (2, 3)."""
         return self.sides.cropped(masks.bounding_box(self.sides.values > 0)).grid.bounds_mm
