@@ -1,5 +1,6 @@
 """The processes that `serve` starts besides Celery: `python -m cbir_node.cli.parts NAME`."""
 
+import gc
 import logging
 import sys
 import threading
@@ -38,6 +39,7 @@ def hl7(node: Node, stop: threading.Event) -> None:
 def clerk(node: Node, stop: threading.Event) -> None:
     from cbir_node.services.runtime.clerk import Clerk
 
+    gc.freeze()  # looking through all that is imported would hold up a study for a tenth of a second
     Clerk(node).run(stop)
 
 

@@ -59,8 +59,11 @@ def available_cores() -> int:
 
 @contextmanager
 def using_cores(count: int) -> Iterator[None]:
-    """Let `in_parallel` use this many cores in all. Outside such a block it is a plain loop."""
-    with _spare.added(count - 1):
+    """Let `in_parallel` use this many cores in all. Outside such a block it is a plain loop.
+
+    Several cores get one thread more than their number, so that three long pieces leave none of two idle.
+    """
+    with _spare.added(count if count > 1 else 0):
         yield
 
 

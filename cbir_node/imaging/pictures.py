@@ -49,8 +49,7 @@ def outline_color(*, doubtful: bool) -> Color:
 
 def outlined(picture: Picture, mask: Volume, grid: Grid, color: Color = _CYAN) -> Picture:
     """Draw a line just outside the mask, on a copy of the picture."""
-    margin_mm = mask.grid.spacing_mm.max()
-    near = mask.cropped(mask.grid.box(*(grid.bounds_mm + np.array([[-margin_mm], [margin_mm]]))))
+    near = _near(mask, grid)
     inside = resample(near.with_values(near.values.astype(np.float32)), grid).values >= 0.5
     result = picture.copy()
     result[(dilated(inside, 1, 1) & ~inside)[0]] = color
@@ -59,12 +58,20 @@ def outlined(picture: Picture, mask: Volume, grid: Grid, color: Color = _CYAN) -
 
 def number_spot(mask: Volume, grid: Grid) -> tuple[float, float] | None:
     """Place a number at a mask's upper right corner, as shares of the view's width. None if it is not cut."""
+    if not _near(mask, grid).values.size:
+        return None
     rows, columns = np.nonzero(resample(mask, grid).values[0])
     if not len(rows):
         return None
     corner = np.argmax(columns - rows)
     x, y = np.clip(np.array([columns[corner] + 10, rows[corner] - 10]) / grid.shape[2], 0.04, 0.96).tolist()
     return x, y
+
+
+def _near(mask: Volume, grid: Grid) -> Volume:
+    """Crop a mask to the voxels that a view needs."""
+    margin_mm = mask.grid.spacing_mm.max()
+    return mask.cropped(mask.grid.box(*(grid.bounds_mm + np.array([[-margin_mm], [margin_mm]]))))
 
 
 def _windowed(volume: Volume, grid: Grid, window: tuple[float, float]) -> NDArray[np.float32]:

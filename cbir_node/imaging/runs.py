@@ -77,7 +77,7 @@ def packed_rows(mask: Mask, margins: Sequence[int] = (0, 0, 0)) -> Bits:
 
 def _runs(mask: Mask) -> Runs:
     packed = packed_rows(mask)
-    edges = packed ^ packed << 1
+    edges = packed ^ packed << np.uint64(1)
     edges[..., 1:] ^= packed[..., :-1] >> 63
     runs = np.empty((int(np.bitwise_count(edges).sum()) // 2, 4), np.int64)
     _between_edges(edges, runs)

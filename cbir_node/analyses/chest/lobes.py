@@ -133,7 +133,7 @@ def _bend_mm(places: masks.Floats, heights_mm: Numbers, vessels: masks.Floats, w
     weights = np.exp(costs.min(axis=2, keepdims=True) - costs)
     bend_mm = ndimage.gaussian_filter(weights @ moves_mm / weights.sum(axis=2), 0.8)
     surface = Volume(bend_mm[..., None].astype(np.float32), np.eye(4))
-    return sample_around(surface, np.zeros((1, 3)), np.eye(3)[None], places)[0].astype(np.float64)
+    return np.asarray(sample_around(surface, np.zeros((1, 3)), np.eye(3)[None], places)[0], np.float64)
 
 
 @numba.njit(cache=True, nogil=True)

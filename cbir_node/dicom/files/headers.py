@@ -55,12 +55,12 @@ class Header:
     Headers share it, so it must not be changed.
     """
 
-    def raw(self, tag: int, most_bytes: int) -> tuple[bytes | None, bytes] | None:
+    def raw(self, tag: int, most_bytes: int) -> tuple[bytes | None, bytes | None] | None:
         """Return the VR that an element states, and its value unless that is longer or big endian."""
         if (place := self.places.get(tag)) is None:
             return None
         start, value_start, end = place
-        value = self.content[value_start:end] if self.is_little and end - value_start <= most_bytes else b""
+        value = self.content[value_start:end] if self.is_little and end - value_start <= most_bytes else None
         return None if self.is_implicit else self.content[start + 4 : start + 6], value
 
     def value(self, tag: int) -> bytes:

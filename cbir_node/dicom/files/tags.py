@@ -43,7 +43,8 @@ class Tags:
     def texts(self, key: Key) -> tuple[str, ...]:
         tag, vr = _lookup(key)
         for layer in self.layers:
-            if (raw := _raw(layer, tag)) and (texts := _plain(vr, *raw) or _converted(layer, tag)):
+            raw = _raw(layer, tag)
+            if raw and raw[1] != b"" and (texts := _plain(vr, *raw) or _converted(layer, tag)):
                 return texts
         return ()
 
@@ -116,8 +117,8 @@ def _lookup(key: Key) -> tuple[int, bytes]:
     return int(tag), dictionary_VR(tag).encode() if dictionary_has_tag(tag) else b""
 
 
-def _raw(layer: Layer, tag: int) -> tuple[bytes | None, bytes] | None:
-    """Return an element's stated VR and its bytes, which are empty unless they are few and little endian."""
+def _raw(layer: Layer, tag: int) -> tuple[bytes | None, bytes | None] | None:
+    """Return an element's stated VR, and its bytes if they are few and little endian."""
     if isinstance(layer, Header):
         return layer.raw(tag, _LONGEST_PLAIN_BYTES)
     element = layer.get_item(tag, keep_deferred=True)
@@ -126,14 +127,14 @@ def _raw(layer: Layer, tag: int) -> tuple[bytes | None, bytes] | None:
         and element.is_little_endian
         and element.length <= _LONGEST_PLAIN_BYTES
     ):
-        return element.VR.encode() if element.VR else None, element.value or b""
-    return None if element is None else (None, b"")
+        return element.VR.encode() if element.VR else None, element.value
+    return None if element is None else (None, None)
 
 
 @lru_cache(maxsize=256)
-def _plain(vr: bytes, stated_vr: bytes | None, value: bytes) -> tuple[str, ...]:
+def _plain(vr: bytes, stated_vr: bytes | None, value: bytes | None) -> tuple[str, ...]:
     """Read a plain ASCII value straight from its bytes, which is ten times quicker than converting it."""
-    if stated_vr not in (vr, None):
+    if value is None or stated_vr not in (vr, None):
         return ()
     if vr == b"US" and len(value) == 2:
         return (str(int.from_bytes(value, "little")),)

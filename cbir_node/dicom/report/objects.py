@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from cbir_node.dicom.volumes.inventory import Entry
 from cbir_node.domain.patient import Patient, StudyIdentity
 from cbir_node.errors import Refused
 from cbir_node.extents import Extent
+from cbir_node.imaging.cores import both
 
 _COPIED = ("StudyID", "ReferringPhysicianName")
 _EVIDENCE = ("CurrentRequestedProcedure", "PertinentOther")
@@ -61,7 +63,10 @@ def report_objects(
     named = {one.patient if one.patient.name.isascii() else replace(one.patient, name="") for one in evidence}
     if any(identity.patient.conflicts_with(one) and not identity.was_of(one) for one in named):
         raise Refused(_WITHHELD)
-    made = structured_report(content, stacks, evidence, title_code=title_code), _capture(content, evidence)
+    made = both(
+        partial(structured_report, content, stacks, evidence, title_code=title_code),
+        partial(_capture, content, evidence),
+    )
     outlines = segmentations(content, stacks) if with_outlines else ()
     return _finished([*made, *outlines], content, identity, evidence, now, predecessors)
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import highdicom as hd
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
 from pydicom.sr.coding import Code
+from pydicom.tag import Tag
 from pydicom.uid import generate_uid
 
 from cbir_node import __version__
@@ -34,6 +35,7 @@ _PROCEDURES = {
 }
 _COMMENT = Code("121106", "DCM", "Comment")
 _SIMILAR_CASE = Code("SIMILAR_CASE", PRIVATE_SCHEME, "Similar case")
+_REFERENCE_TAGS = Tag("ReferencedSOPClassUID"), Tag("ReferencedSOPInstanceUID")
 _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 _CONCEPT_MODIFIER = hd.sr.RelationshipTypeValues.HAS_CONCEPT_MOD
 
@@ -118,7 +120,9 @@ def _evidence(instances: Sequence[Instance]) -> Dataset:
 
 
 def _image(instance: Instance) -> Dataset:
-    return dataset_of(ReferencedSOPClassUID=instance.sop_class, ReferencedSOPInstanceUID=instance.uid)
+    """Refer to an image. A study has thousands, so pydicom is spared its checks of their UIDs."""
+    uids = zip(_REFERENCE_TAGS, (instance.sop_class, instance.uid), strict=True)
+    return Dataset({tag: DataElement(tag, "UI", uid, already_converted=True) for tag, uid in uids})
 
 
 def _insert(container: Dataset, after: int | None, items: Sequence[Dataset]) -> None:

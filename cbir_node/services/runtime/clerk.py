@@ -23,8 +23,8 @@ from cbir_node.store.queries import jobs
 log = logging.getLogger(__name__)
 
 _GLANCE_S = 0.02
-_BATCH_S = 0.25
-"""Smaller batches would take the cores from the listener."""
+_BATCH_S, _LONE_BATCH_S = 0.25, 0.06
+"""Small batches leave little to do after the last image, but would take the cores from several senders."""
 _TRUSTED_AFTER_S = 600
 """Nothing is deleted by a clock that jumped less than this long ago."""
 
@@ -80,7 +80,7 @@ class Clerk:
         if quiet and quiet_time.queue_early(node, quiet):
             self._wake_sweep.set()
         waits_s = ((study.settles_at or 0) - node.now() for study in quiet)
-        self._next_batch = time.monotonic() + min([_BATCH_S, *waits_s])
+        self._next_batch = time.monotonic() + min([_LONE_BATCH_S if len(names) == 1 else _BATCH_S, *waits_s])
 
     def _purge(self) -> int:
         return purge_expired(self._node) if self._watch.seconds_since_jump() > _TRUSTED_AFTER_S else 0

@@ -1,8 +1,8 @@
 """Reports, and which of their objects still have to reach the PACS."""
 
-import zlib
 from collections.abc import Collection, Iterable, Sequence
 
+import imagecodecs
 from sqlalchemy import bindparam, exists, select, update
 from sqlalchemy.orm import aliased
 
@@ -45,11 +45,11 @@ def current_reports(session: Session, study_ids: Collection[int]) -> dict[int, R
 
 
 def deflate(content: bytes) -> bytes:
-    return zlib.compress(content, 1)
+    return bytes(imagecodecs.zlibng_encode(content, level=2))
 
 
 def content(row: ReportObjectRow) -> bytes:
-    return zlib.decompress(row.deflated)
+    return bytes(imagecodecs.zlibng_decode(row.deflated))
 
 
 def due(session: Session, now: float, most: int) -> Sequence[ReportObjectRow]:
