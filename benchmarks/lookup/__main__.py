@@ -4,7 +4,7 @@ python -m benchmarks.lookup [--cases 100000] [--only nodule|thorax|brain] [--rel
 """
 
 import argparse
-import os
+import html
 import re
 import subprocess
 import sys
@@ -19,6 +19,7 @@ from itertools import count
 from pathlib import Path
 
 import httpx
+import imagecodecs
 import numpy as np
 import psutil
 
@@ -41,6 +42,8 @@ ROUTES = {
 }
 _READERS, _PAUSE_S = 10, 5.0
 """Each of the ten opens a study every five seconds, far more often than anyone reads."""
+_ZSTD_START = bytes.fromhex("28b52ffd")
+_OPENING = "ten readers: page and all its images"
 
 
 def main() -> None:
@@ -49,17 +52,29 @@ def main() -> None:
     parser.add_argument("--only", choices=SHARES, help="All cases of one analysis, instead of a mix.")
     parser.add_argument("--requests", type=int, default=40, help="For each route and analysis.")
     parser.add_argument("--seconds", type=float, default=30, help="Of the run with ten readers.")
-    parser.add_argument("--release", action="store_true", help="Time version 0.1.0, by its own copy of this.")
+    parser.add_argument("--release", action="store_true", help="Then time version 0.1.0, and give the ratio.")
     options = parser.parse_args()
+    own_ms = _time_node(options)
     if options.release:
-        arguments = [one for one in sys.argv[1:] if one != "--release"]
-        folder = release.checkout(release.FORMAT_1)
-        environment = os.environ | {"PYTHONPATH": str(folder)}
-        sys.exit(
-            subprocess.call(
-                [sys.executable, "-m", "benchmarks.lookup", *arguments], cwd=folder, env=environment
-            )
-        )
+        released_ms = _time_release([one for one in sys.argv[1:] if one != "--release"])
+        print(f"\n{_OPENING}, p95: {own_ms:.0f} ms against {released_ms:.0f} ms, {own_ms / released_ms:.2f}.")
+
+
+def _time_release(arguments: list[str]) -> float:
+    """Run the copy of this benchmark that version 0.1.0 has, and read its figure for an opening."""
+    print("\nVersion 0.1.0", flush=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "benchmarks.lookup", *arguments],
+        cwd=release.checkout(release.FORMAT_1),
+        env=release.environment(release.FORMAT_1),
+        text=True,
+    )
+    print(printed, end="")
+    return float(re.search(rf"^{_OPENING} .* (\d+)$", printed, re.MULTILINE)[1])
+
+
+def _time_node(options: argparse.Namespace) -> float:
+    """Print the table, and return the 95th percentile of an opening, in milliseconds."""
     shares = {options.only: 1.0} if options.only else SHARES
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder), reports__send_to=None)
@@ -77,9 +92,12 @@ def main() -> None:
             print(f"{'':44}{'n':>5}{'median':>9}{'p95':>9}{'CPU':>9}  (ms)")
             _one_reader(site, web, queries, options.requests)
             with _analyzing(site, Path(folder) / "study") as analyzed:
-                _ten_readers(site, [one for own in queries.values() for one in own], options.seconds)
+                times = _ten_readers(site, [one for own in queries.values() for one in own], options.seconds)
+            for title, own in times.items():
+                _report(title, own, None)
             print(f"Studies analyzed meanwhile: {len(analyzed)}.")
             print(f"Memory of the web process: {web.memory_info().rss / 1e6:.0f} MB.")
+    return 1000 * np.percentile(times[_OPENING], 95)
 
 
 def _one_reader(site: Site, web: psutil.Process, queries: dict[str, list[str]], requests: int) -> None:
@@ -101,8 +119,8 @@ def _one_reader(site: Site, web: psutil.Process, queries: dict[str, list[str]], 
     _report("an open page asks whether it has changed", times, sum(web.cpu_times()[:2]) - before)
 
 
-def _ten_readers(site: Site, accessions: list[str], seconds: float) -> None:
-    """Each also loads the page's voxels and pictures, as a browser does."""
+def _ten_readers(site: Site, accessions: list[str], seconds: float) -> dict[str, list[float]]:
+    """Time ten readers at once. Each loads every image that the page names, one after the other."""
     clients = [_logged_in(site, f"reader{number}") for number in range(_READERS)]
     times: dict[str, list[float]] = defaultdict(list)
     end = time.monotonic() + seconds
@@ -117,18 +135,21 @@ def _ten_readers(site: Site, accessions: list[str], seconds: float) -> None:
         while time.sleep(rng.uniform(0, 2 * _PAUSE_S)) or time.monotonic() < end:
             took, page = _timed(clients[number], ROUTES["page"].format(rng.choice(accessions)))
             images = [
-                _timed(clients[number], one)[0]
+                _timed(clients[number], html.unescape(one))[0]
                 for one in re.findall(r'"(/api/cases/\S+version=\S+)"', page.text)
             ]
-            times["page"].append(took)
-            times["page and all its images"].append(took + sum(images))
-            times["API"].append(_timed(clients[number], ROUTES["API"].format(rng.choice(accessions)))[0])
+            times["ten readers: page"].append(took)
+            times[_OPENING].append(took + sum(images))
+            times["ten readers: API"].append(
+                _timed(clients[number], ROUTES["API"].format(rng.choice(accessions)))[0]
+            )
 
     with ThreadPoolExecutor(_READERS) as pool:
         list(pool.map(read, range(_READERS)))
-        times["page, all ten without a pause"] = list(pool.map(open_at_once, range(10 * _READERS)))
-    for title, own in times.items():
-        _report(f"ten readers: {title}", own, None)
+        times["ten readers: page, all ten without a pause"] = list(
+            pool.map(open_at_once, range(10 * _READERS))
+        )
+    return times
 
 
 @contextmanager
@@ -159,6 +180,7 @@ def _analyzing(site: Site, folder: Path) -> Iterator[list[str]]:
 def _logged_in(site: Site, name: str) -> httpx.Client:
     accounts.add(site.node, Actor("benchmark", ""), name, "only a benchmark")
     client = httpx.Client(base_url=site.node.settings.web.address, timeout=300, trust_env=False)
+    client.headers["Accept-Encoding"] = "gzip, zstd"  # as a browser does
     token = re.search(r'"csrf_token" value="(.*?)"', client.get("/login").text)[1]
     client.post("/login", data={"username": name, "password": "only a benchmark", "csrf_token": token})
     return client
@@ -167,6 +189,8 @@ def _logged_in(site: Site, name: str) -> httpx.Client:
 def _timed(client: httpx.Client, address: str) -> tuple[float, httpx.Response]:
     start = time.perf_counter()
     answer = client.get(address).raise_for_status()
+    if answer.headers.get("Content-Encoding") == "zstd" and answer.content.startswith(_ZSTD_START):
+        imagecodecs.zstd_decode(answer.content)  # httpx does that only with a further package
     took = time.perf_counter() - start
     if "accession=" in address and "sex=" not in address:
         assert "explanation" in answer.text, "A lookup found no similar case."

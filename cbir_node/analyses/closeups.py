@@ -28,6 +28,8 @@ class Layer:
     unit: str
     windows: Mapping[str, Window]
     """The first is the default."""
+    scale: float = 1.0
+    """What a value of 1 in the volume stands for, in `unit`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

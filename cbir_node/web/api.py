@@ -111,9 +111,11 @@ def series_slice(
 
 
 @router.get("/cases/{key}/voxels", response_class=Response)
-def case_voxels(request: Request, node: OwnNode, user: Reader, key: str) -> Response:
+def case_voxels(
+    request: Request, node: OwnNode, user: Reader, key: str, query: Annotated[schemas.CaseImages, Query()]
+) -> Response:
     """The images and outlines around a case's findings, as safetensors."""
-    return compressed(request, closeups.case_voxels(node, user, key))
+    return compressed(request, closeups.case_voxels(node, user, key, query.finding, query.pictures))
 
 
 @router.get("/cases/{key}/pictures/{number}", response_class=Response)

@@ -1,7 +1,6 @@
 """The application: its routes, the headers of every answer, and how errors end."""
 
 import logging
-from pathlib import Path
 from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
@@ -22,6 +21,7 @@ from cbir_node.services.node import Node
 from cbir_node.web import api, history, login, marking, monitoring, pages
 from cbir_node.web.access import is_from_proxy
 from cbir_node.web.rendering import render
+from cbir_node.web.static_files import STATIC_ADDRESS, STATIC_FOLDER
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def create_app(node: Node) -> FastAPI:
     app.state.node, app.state.throttle = node, Throttle(node.now)
     for routes in (login, monitoring, pages, marking, api, history):
         app.include_router(routes.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount(STATIC_ADDRESS, StaticFiles(directory=STATIC_FOLDER))
     for kind in (HTTPException, RequestValidationError, Refused, Unavailable, FileNotFoundError):
         app.add_exception_handler(kind, _explain)
     # Cookies know no ports, so each node on a host has its own name for one.
@@ -97,7 +97,7 @@ class _Guard:
             nonlocal has_begun
             if message["type"] == "http.response.start":
                 has_begun = True
-                _add_headers(request, MutableHeaders(scope=message))
+                _add_headers(request, message["status"], MutableHeaders(scope=message))
             await send(message)
 
         try:
@@ -109,9 +109,10 @@ class _Guard:
                 await answer(scope, receive, guarded_send)
 
 
-def _add_headers(request: Request, headers: MutableHeaders) -> None:
+def _add_headers(request: Request, status: int, headers: MutableHeaders) -> None:
     headers.update(_HEADERS)
-    headers["Cache-Control"] = "no-cache" if request.url.path.startswith("/static/") else "no-store"
+    is_static = request.url.path.startswith(STATIC_ADDRESS) and status < 400
+    headers["Cache-Control"] = "private, max-age=31536000, immutable" if is_static else "no-store"
     scheme = request.headers.get("X-Forwarded-Proto") if is_from_proxy(request) else None
     if "Set-Cookie" in headers and (scheme or request.url.scheme) == "https":
         headers["Set-Cookie"] += "; secure"

@@ -27,6 +27,7 @@ from cbir_node.settings.web import VIEWER_FIELDS
 from cbir_node.store.tables.studies import StudyRow
 from cbir_node.web.access import csrf_token, node_of
 from cbir_node.web.schemas import MOST_MATCHES
+from cbir_node.web.static_files import STATIC_ADDRESS
 
 _TROUBLES = {
     Code.REPORT_KEPT: "report not sent",
@@ -53,11 +54,17 @@ def html(request: Request, template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def compressed(request: Request, content: bytes, media_type: str = "application/octet-stream") -> Response:
-    """Answer with voxels, compressed if the client takes that. libdeflate is twice as quick as zlib."""
-    if "gzip" not in request.headers.get("Accept-Encoding", ""):
-        return Response(content, media_type=media_type)
-    return Response(imagecodecs.gzip_encode(content, 1), 200, {"Content-Encoding": "gzip"}, media_type)
+    """Answer with voxels, compressed if the client takes that. Zstandard is over twice as quick as gzip."""
+    for name, encode in (("zstd", imagecodecs.zstd_encode), ("gzip", imagecodecs.gzip_encode)):
+        if name in request.headers.get("Accept-Encoding", ""):
+            return Response(encode(content, 1), 200, {"Content-Encoding": name}, media_type)
+    return Response(content, media_type=media_type)
 
 
 def _person(name: str) -> str:
@@ -90,6 +97,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals |= {
     "Finding": Finding,
     "version": __version__,
+    "STATIC": STATIC_ADDRESS,
     "quantity_of": lambda key: quantities()[key],
     "REGION": REGION,
     "EMPTY_INDEX": EMPTY_INDEX,

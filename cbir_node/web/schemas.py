@@ -99,6 +99,11 @@ class StudyQuery(Search, Listing):
     model_config = ConfigDict(extra="forbid")  # a misspelled key must not list every study
 
 
+class CaseImages(BaseModel):
+    finding: int | None = Field(None, ge=0, description="Only this finding, by its index in the case.")
+    pictures: int = Field(0, ge=0, le=20, description="How many key images to add, each as a PNG file.")
+
+
 class AuditQuery(Parameters):
     since: date | None = None
     until: date | None = None

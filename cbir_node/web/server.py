@@ -1,5 +1,6 @@
 """The web process."""
 
+import gc
 import logging
 import threading
 
@@ -10,6 +11,7 @@ from cbir_node.services.reader.lookup import warm_up
 from cbir_node.services.search.filters import Filters
 from cbir_node.settings import require_private_web
 from cbir_node.web.app import create_app
+from cbir_node.web.rendering import compile_templates
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,16 @@ def serve_web(node: Node, stop: threading.Event) -> None:
         stop.wait()
         server.should_exit = True
 
-    for chore in (end_on_stop, lambda: warm_up(node, Filters(min_age=0))):
+    for chore in (end_on_stop, lambda: _get_ready(node)):
         threading.Thread(target=chore, daemon=True).start()
     log.info("The lookup page is at %s.", own.address)
     server.run()
+
+
+def _get_ready(node: Node) -> None:
+    """Load what the first readers would wait for, the most needed first."""
+    warm_up(node)
+    compile_templates()
+    warm_up(node, Filters(min_age=0))
+    gc.collect()
+    gc.freeze()  # or a collection would now and then look through all this, and hold up every request

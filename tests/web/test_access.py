@@ -9,6 +9,7 @@ from cbir_node.services.access import accounts
 from cbir_node.settings import require_private_web
 from cbir_node.web import api, login, pages
 from cbir_node.web.server import serve_web
+from cbir_node.web.static_files import STATIC_ADDRESS
 from testkit.programs import PATIENCE_S, free_port, postgresql
 from testkit.sites import COMMAND
 from testkit.studies import block
@@ -34,7 +35,7 @@ def routes_of(app):
         route = pending.pop()
         if included := getattr(route, "original_router", None):
             pending += included.routes
-        elif getattr(route, "path", None) != "/static":
+        elif getattr(route, "path", None) != STATIC_ADDRESS:
             found |= {(method, route.path) for method in route.methods}
     assert len(found) >= sum(len(module.router.routes) for module in (api, login, pages))
     return found
@@ -69,7 +70,8 @@ def test_no_route_answers_without_a_login(stocked, headers):
             assert (answer.status_code, answer.content) == (303, b""), path
             assert answer.headers["Location"].startswith("/login?next=")
     assert client.get("/health").json() == {"status": "ok"}
-    assert client.get("/static/style.css").status_code == 200
+    assert "immutable" in client.get(f"{STATIC_ADDRESS}/style.css").headers["Cache-Control"]
+    assert client.get(f"{STATIC_ADDRESS}/missing.css").headers["Cache-Control"] == "no-store"
 
 
 @pytest.mark.parametrize("is_administrator", [False, True])

@@ -1,11 +1,14 @@
 import csv
+import gzip
 import json
 import re
 from dataclasses import replace
 from datetime import date
 
+import imagecodecs
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.domain.patient import Patient
@@ -278,6 +281,24 @@ def test_the_voxels_hold_the_suv_where_the_finding_is(client):
     hottest_mm = suv.grid.to_patient(np.unravel_index(suv.values.argmax(), suv.values.shape))
     planted = chest(2).lesions[0]
     assert np.linalg.norm(hottest_mm - planted.center_mm) < planted.diameter_mm / 2
+
+
+@pytest.mark.parametrize("encoding", ["zstd", "gzip", "identity"])
+def test_one_request_brings_one_finding_and_the_key_images(client, encoding):
+    address = f"/api/cases/{record(client, accession=THORAX)['retrieval'][0]['key']}"
+    whole, volumes = unpacked(client.get(f"{address}/voxels").content)
+    last = max(whole["closeups"])
+    asked = f"{address}/voxels?finding={last}&pictures=2"
+    with client.stream("GET", asked, headers={"Accept-Encoding": encoding}) as answer:
+        assert answer.headers.get("Content-Encoding", "identity") == encoding
+        decode = {"zstd": imagecodecs.zstd_decode, "gzip": gzip.decompress, "identity": bytes}[encoding]
+        file = decode(b"".join(answer.iter_raw()))
+    scene, own = unpacked(file)
+    assert list(scene["closeups"]) == [last] and len(own) == 3
+    ct, same = (one["closeups"][last]["anatomy"]["volume"] for one in (scene, whole))
+    assert np.array_equal(own[ct].values, volumes[same].values)
+    pngs = [safetensors.numpy.load(file)[name].tobytes() for name in scene["pictures"]]
+    assert pngs == [client.get(f"{address}/pictures/{number}").content for number in (0, 1)]
 
 
 def test_a_dismissal_revises_the_report_survives_reanalysis_and_can_be_undone(stocked, client):

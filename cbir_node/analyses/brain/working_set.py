@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cbir_node.imaging.registration import Transform
 from cbir_node.imaging.volume import Volume
 
-_STEPS_PER_UNIT = {"t1": 128, "pet": 256}
+STEPS_PER_UNIT = {"t1": 128, "pet": 256}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,14 +44,14 @@ class MappedBrain:
         volumes: dict[str, Volume] = {}
         for name, scan in (("t1", self.t1), ("pet", self.pet)):
             if scan:
-                steps = np.clip(np.rint(scan.image.values * _STEPS_PER_UNIT[name]), 0, 2**15 - 1)
+                steps = np.clip(np.rint(scan.image.values * STEPS_PER_UNIT[name]), 0, 2**15 - 1)
                 volumes |= {name: scan.image.with_values(steps.astype(np.int16)), f"{name}_atlas": scan.atlas}
         return volumes
 
     @classmethod
     def of(cls, working_set: Mapping[str, Volume]) -> "MappedBrain":
         scans = {}
-        for name, steps in _STEPS_PER_UNIT.items():
+        for name, steps in STEPS_PER_UNIT.items():
             if stored := working_set.get(name):
                 image = stored.with_values(stored.values.astype(np.float32) / steps)
                 scans[name] = Scan(image, working_set[f"{name}_atlas"])

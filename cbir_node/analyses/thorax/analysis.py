@@ -1,6 +1,6 @@
 """The thorax analysis, as the node sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -72,7 +72,7 @@ class Thorax:
     def merged(self, own: Finding, other: Finding) -> Finding:
         return with_ct_size(own, other)
 
-    def closeups(self, case: Case) -> dict[int, Closeup]:
+    def closeups(self, case: Case) -> Mapping[int, Closeup]:
         return closeups(case)
 
     def shipped_model(self) -> Model:

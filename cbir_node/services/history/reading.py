@@ -89,7 +89,7 @@ def history_of(node: Node, actor: audit.Actor, key: str) -> tuple[CaseRow, Histo
 
 
 def _histories(session: Session, rows: Sequence[CaseRow]) -> dict[str, History]:
-    own = {one: study for row in rows for one in row.study_ids if (study := studies.get(session, one))}
+    own = studies.by_ids(session, {one for row in rows for one in row.study_ids})
     found, suggestions = dossiers(session, list(own.values())), history.suggestions(session, own)
     return {
         row.key: _history(row, found[row.study_id], suggestions)

@@ -1,12 +1,12 @@
 """Voxels and pictures for the page, which slices, windows and fuses them in the browser.
 
 Voxels go as one safetensors file. Its metadata entry `scene` holds, as JSON, each volume's geometry and
-scale, and the close-ups that are made of them.
+scale, and the close-ups that are made of them. Key images may come along, as the bytes of PNG files.
 """
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,18 +24,22 @@ from cbir_node.store.queries import cases
 from cbir_node.store.tables.cases import CaseRow
 
 
-def case_voxels(node: Node, actor: audit.Actor, key: str) -> bytes:
-    row = _looked_at(node, actor, key)
+def case_voxels(
+    node: Node, actor: audit.Actor, key: str, finding: int | None = None, pictures: int = 0
+) -> bytes:
+    """Pack a case's close-ups, or only that of one `finding`, with its first so many key images."""
+    row, closeups = _looked_at(node, actor, key), {}
+    stored = node.working_sets.open(row.study_id, row.working_set)
     if is_comparable(node, row) and isinstance(analysis := node.analyses[row.analysis], Shows):
-        kept = node.working_sets.volumes(row.study_id, row.working_set)
-        return packed(analysis.closeups(Case(row.group, cases.findings_of(row), {}, working_set=kept)))
-    return packed({})
+        every = analysis.closeups(Case(row.group, cases.findings_of(row), {}, working_set=stored.volumes))
+        closeups = {index: every[index] for index in every if finding in (None, index)}
+    return packed(closeups, list(filter(None, map(stored.png, range(pictures)))))
 
 
 def key_image(node: Node, actor: audit.Actor, key: str, number: int) -> bytes:
     """Return one of a case's key images as PNG."""
     row = _looked_at(node, actor, key)
-    if png := node.working_sets.png(row.study_id, row.working_set, number):
+    if png := node.working_sets.open(row.study_id, row.working_set).png(number):
         return png
     raise NotFound("The case has no such picture.")
 
@@ -47,14 +51,16 @@ def _looked_at(node: Node, actor: audit.Actor, key: str) -> CaseRow:
     return row
 
 
-def packed(closeups: Mapping[int, Closeup]) -> bytes:
+def packed(closeups: Mapping[int, Closeup], pngs: Sequence[bytes] = ()) -> bytes:
     """Put close-ups into one file, in which a volume that several of them share stands once."""
     names: dict[Volume, str] = {}
+    scales: dict[Volume, float] = {}
 
     def named(volume: Volume) -> str:
         return names.setdefault(volume, str(len(names)))
 
     def layer(one: Layer) -> dict[str, Any]:
+        scales[one.volume] = one.scale
         return {"name": one.name, "volume": named(one.volume), "unit": one.unit, "windows": one.windows}
 
     described = {
@@ -69,17 +75,19 @@ def packed(closeups: Mapping[int, Closeup]) -> bytes:
         }
         for index, one in closeups.items()
     }
-    arrays, volumes = {}, {}
+    arrays = {f"picture {number}": np.frombuffer(png, np.uint8) for number, png in enumerate(pngs)}
+    scene = {"closeups": described, "pictures": list(arrays)}
+    volumes = {}
     for volume, name in names.items():
         upright = volume.canonical()
         arrays[name], scale = _whole_numbers(upright.values)
         matrix = upright.index_to_patient_mm
         volumes[name] = {
-            "scale": scale,
+            "scale": scale * scales.get(volume, 1),
             "toPatient": matrix.tolist(),
             "toIndex": np.linalg.inv(matrix).tolist(),
         }
-    return safetensors.numpy.save(arrays, {"scene": json.dumps({"volumes": volumes, "closeups": described})})
+    return safetensors.numpy.save(arrays, {"scene": json.dumps(scene | {"volumes": volumes})})
 
 
 def _whole_numbers(values: np.ndarray) -> tuple[np.ndarray, float]:

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.domain.finding import Finding
 from cbir_node.services.node import Node
@@ -13,7 +11,6 @@ from cbir_node.services.reader.caveats import caveats
 from cbir_node.services.search.filters import Filters
 from cbir_node.services.search.similar_cases import Found, Match
 from cbir_node.store.files.working_sets import Caption
-from cbir_node.store.queries import cases
 from cbir_node.store.tables.cases import CaseRow
 
 
@@ -97,34 +94,32 @@ def listing(
     """Make cards of the first `count` matches. `verdicts` are the reader's, by the match's id."""
     cards = []
     for match in found.matches[:count]:
-        own = cases.findings_of(match.case)
-        pane = Pane.of(node, match.case, own, _counterpart(beside, own))
+        pane = Pane.of(node, match.case, match.findings, _counterpart(beside, match.findings))
         cards.append(Card(match, pane, verdicts.get(match.case.id)))
-    indexed = node.index.view(found.shelf).labels
-    shares = _shares(node.settings.labels.of(found.shelf.analysis), cards, indexed[indexed != ""])
+    shares = _shares(node.settings.labels.of(found.shelf.analysis), cards, found.label_counts)
     group = found.shelf.group if DECLARATIONS[found.shelf.analysis].drawn_on else None
     said = caveats(node, found, count, filters)
-    return Listing(cards, len(found.matches) > count, group, len(indexed), shares, said)
+    return Listing(cards, len(found.matches) > count, group, found.label_counts.total(), shares, said)
 
 
 def _counterpart(finding: Finding, others: Sequence[Finding]) -> int:
     """Choose which of another case's findings to show beside this one. Of equals, the most important wins."""
 
-    def likeness(index: int) -> tuple[bool, bool, int]:
+    def agreement(index: int) -> tuple[bool, bool, int]:
         other = others[index]
         shared = finding.attributes.items() & other.attributes.items()
         return other.kind == finding.kind, other.name == finding.name, len(shared)
 
-    return max(range(len(others)), key=likeness)
+    return max(range(len(others)), key=agreement)
 
 
-def _shares(categories: Sequence[str], cards: Sequence[Card], indexed: np.ndarray) -> list[LabelShare]:
+def _shares(categories: Sequence[str], cards: Sequence[Card], indexed: Counter[str]) -> list[LabelShare]:
     """Set each label's share of the matches beside its share of the index, the commonest first."""
     listed = Counter(filter(None, (card.pane.case.label for card in cards)))
-    totals = {one: int(np.count_nonzero(indexed == one)) for one in dict.fromkeys([*categories, *listed])}
+    labelled = indexed.total() - indexed[""]
     shares = [
-        LabelShare(one, listed[one], listed[one] / max(listed.total(), 1), total / len(indexed))
-        for one, total in totals.items()
-        if total
+        LabelShare(one, listed[one], listed[one] / max(listed.total(), 1), indexed[one] / labelled)
+        for one in dict.fromkeys([*categories, *listed])
+        if indexed[one]
     ]
     return sorted(shares, key=lambda share: (-share.matches, -share.of_index))

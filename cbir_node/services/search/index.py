@@ -1,6 +1,7 @@
 """The live models and the cases that they have embedded, held in memory and caught up before each use."""
 
 import threading
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -31,6 +32,8 @@ class View:
     gallery: Gallery
     labels: NDArray[np.str_]
     """For filters. A ranking gets the gallery alone."""
+    label_counts: Counter[str]
+    """The empty label counts the cases that have none."""
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +42,16 @@ class _Loaded:
     deletions: int
     clock: int = 0
     cases: LiveGallery = field(default_factory=LiveGallery)
+    label_counts: Counter[str] = field(default_factory=Counter)
+
+    def add(self, ids: Sequence[int], blocks: Sequence[Blocks], labels: Sequence[str | None]) -> None:
+        self.cases.add(ids, blocks, labels)
+        self.label_counts = self.label_counts + Counter(label or "" for label in labels)
+
+    def remove(self, ids: Sequence[int]) -> None:
+        leaving = self.cases.labels[np.isin(self.cases.ids, ids)]
+        self.label_counts = self.label_counts - Counter(leaving.tolist())
+        self.cases.remove(ids)
 
 
 class Index:
@@ -65,7 +78,8 @@ class Index:
                 self.embed_missing(analysis, model)
             with self._database.reading() as session:
                 loaded = self._catch_up(session, shelf, analysis, model)
-            return View(analysis, model, loaded.cases.ids, loaded.cases.gallery, loaded.cases.labels)
+            held = loaded.cases
+            return View(analysis, model, held.ids, held.gallery, held.labels, loaded.label_counts)
 
     def embed_missing(self, analysis: Analysis, model: Model) -> None:
         """Store this model's embedding of each case that lacks one, as after training or an upgrade."""
@@ -84,15 +98,15 @@ class Index:
         if loaded is None or loaded.model_version != model.version:
             loaded = _Loaded(model.version, deletions)
         if loaded.deletions != deletions:
-            loaded.cases.remove(np.setdiff1d(loaded.cases.ids, cases.ids_on(session, shelf)).tolist())
+            loaded.remove(np.setdiff1d(loaded.cases.ids, cases.ids_on(session, shelf)).tolist())
             loaded.deletions = deletions
         pages = cases.changes(session, shelf, model.version, loaded.clock) if clock != loaded.clock else ()
         for page in pages:
             if loaded.clock:
-                loaded.cases.remove([case_id for case_id, *_ in page])
+                loaded.remove([case_id for case_id, *_ in page])
             rows = [row for row in page if row[1]]
             blocks = [embedding(session, analysis, model, case_id, stored) for case_id, _, _, stored in rows]
-            loaded.cases.add([row[0] for row in rows], blocks, [row[2] for row in rows])
+            loaded.add([row[0] for row in rows], blocks, [row[2] for row in rows])
         loaded.clock = clock
         self._shelves[shelf] = loaded
         return loaded

@@ -1,17 +1,19 @@
 """A case's most similar cases, under the rules on patients."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from cbir_node.analyses.contract import Analysis, Embedded
 from cbir_node.domain.case import Case
+from cbir_node.domain.finding import Finding
 from cbir_node.domain.keys import as_key
 from cbir_node.errors import NotFound
 from cbir_node.retrieval.model import Model
-from cbir_node.retrieval.ranking import Aliases, Candidates, Query, Ranker, Ranking
+from cbir_node.retrieval.ranking import Aliases, Candidates, Query, Ranker
 from cbir_node.services.node import Node
 from cbir_node.services.search.filters import Filters
 from cbir_node.services.search.index import View, embedding
@@ -24,6 +26,7 @@ from cbir_node.store.tables.cases import CaseRow
 @dataclass(frozen=True, slots=True, eq=False)
 class Match:
     case: CaseRow
+    findings: Sequence[Finding]
     rank: int
     score: float
     explanation: str
@@ -37,6 +40,8 @@ class Found:
 
     shelf: Shelf
     matches: list[Match]
+    label_counts: Counter[str]
+    """Of all the cases that were searched. The empty label counts those that have none."""
     model_version: str
     method: str
     """What the ranking rested on: `descriptor`, `PairLDA` or `CCA-PairLDA`."""
@@ -93,25 +98,21 @@ def search(
         (own,) = _embedded(session, view, [query])
         patient = patient or scans.aliases_of_patient(session, query.study)
     asked = Query({}, own.findings, patient, own.blocks)
-    matches, ranking = _matches(node, shelf, view, asked, count, filters)
-    with node.database.reading() as session:
-        is_empty = not matches and bool(np.isin(view.ids, cases.of_patient(session, query.study)).all())
+    found = _search(node, shelf, view, asked, count, filters)
+    is_empty = not found.matches and _holds_only_own(node, view, query)
     mixture = own.blocks.get("topics")
     topics = (
         [round(share, 4) for share in mixture.ravel().tolist()]
         if mixture is not None and mixture.size
         else None
     )
-    return Search(
-        shelf, matches, view.model.version, ranking.method, ranking.shaped_by_labels, query, topics, is_empty
-    )
+    shared = {field.name: getattr(found, field.name) for field in fields(Found)}
+    return Search(**shared, query=query, topics=topics, is_index_empty=is_empty)
 
 
 def search_unsaved(node: Node, shelf: Shelf, query: Query, count: int | None = None) -> Found:
     """Find the cases that are most similar to descriptors that are stored nowhere."""
-    view = node.index.view(shelf)
-    matches, ranking = _matches(node, shelf, view, query, count, None)
-    return Found(shelf, matches, view.model.version, ranking.method, ranking.shaped_by_labels)
+    return _search(node, shelf, node.index.view(shelf), query, count, None)
 
 
 def ranker(node: Node, analysis: Analysis, model: Model) -> Ranker:
@@ -119,9 +120,14 @@ def ranker(node: Node, analysis: Analysis, model: Model) -> Ranker:
     return Ranker(analysis, model, by_topics=node.settings.search.ranking == "cca-pairlda")
 
 
-def _matches(
+def _holds_only_own(node: Node, view: View, query: CaseRow) -> bool:
+    with node.database.reading() as session:
+        return bool(np.isin(view.ids, cases.of_patient(session, query.study)).all())
+
+
+def _search(
     node: Node, shelf: Shelf, view: View, query: Query, count: int | None, filters: Filters | None
-) -> tuple[list[Match], Ranking]:
+) -> Found:
     passes = node.demographics.passing(filters, shelf, view.ids, view.labels) if filters else None
     rows: dict[int, CaseRow] = {}
     with node.database.reading() as session:
@@ -144,6 +150,7 @@ def _matches(
         matches = [
             Match(
                 row,
+                other.findings,
                 rank,
                 round(found[row], 3),
                 view.analysis.explain(view.model, own, other),
@@ -151,7 +158,9 @@ def _matches(
             )
             for rank, (row, other) in enumerate(zip(found, _embedded(session, view, found), strict=True), 1)
         ]
-    return matches, ranking
+    return Found(
+        shelf, matches, view.label_counts, view.model.version, ranking.method, ranking.shaped_by_labels
+    )
 
 
 def require_case(session: Session, key: str, *, with_study: bool = True) -> CaseRow:

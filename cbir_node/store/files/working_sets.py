@@ -4,22 +4,28 @@ import io
 import os
 import secrets
 import shutil
+import struct
 import zipfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import imagecodecs
 import numpy as np
-from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 from PIL import Image
 
 from cbir_node.domain.case import Case, KeyImage
 from cbir_node.imaging.volume import Volume
+from cbir_node.lazy_mapping import LazyMapping
 from cbir_node.store.files.data_dir import sync_folder
 
 CASES = "cases"
+
+_Arrays = Mapping[str, NDArray[Any]]
+_ZIP_ENTRY = struct.Struct("<26xHH")
+"""The header before each file in a ZIP. It ends with the lengths of the two fields that follow it."""
 
 
 class Caption(NamedTuple):
@@ -32,13 +38,71 @@ def path_in_data_dir(study_id: int, name: str) -> str:
     return f"{CASES}/{study_id // 1000}/{study_id}/{name}"
 
 
-def _save(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
+def _save(file: BinaryIO, arrays: _Arrays) -> None:
     """Write what `np.savez_compressed` does, but compress quickly: a report waits for it."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, values in arrays.items():
             np.save(content := io.BytesIO(), values, allow_pickle=False)
             method = zipfile.ZIP_STORED if name.startswith("png.") else zipfile.ZIP_DEFLATED
             archive.writestr(f"{name}.npy", content.getvalue(), method, compresslevel=1)
+
+
+def _load(path: Path) -> _Arrays:
+    """Read what `np.load` does, but inflate with libdeflate, which is three times as quick as zlib."""
+    content = path.read_bytes()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = {one.filename.removesuffix(".npy"): one for one in archive.infolist()}
+
+    def array(name: str) -> NDArray[Any]:
+        entry = entries[name]
+        start = (
+            entry.header_offset + _ZIP_ENTRY.size + sum(_ZIP_ENTRY.unpack_from(content, entry.header_offset))
+        )
+        file = content[start : start + entry.compress_size]
+        if entry.compress_type == zipfile.ZIP_DEFLATED:
+            file = imagecodecs.deflate_decode(file, raw=True, out=entry.file_size)
+        if imagecodecs.deflate_crc32(file) != entry.CRC:
+            raise zipfile.BadZipFile(f"{path.name} is damaged.")
+        return np.asarray(np.load(io.BytesIO(file), allow_pickle=False))
+
+    return LazyMapping(entries, array)
+
+
+class StoredCase:
+    """A case's file. Each picture or volume is unpacked only when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._arrays = _load(path)
+
+    @property
+    def volumes(self) -> Mapping[str, Volume]:
+        arrays = self._arrays
+        names = (key.removeprefix("values.") for key in arrays if key.startswith("values."))
+        return LazyMapping(names, lambda name: Volume(arrays[f"values.{name}"], arrays[f"geometry.{name}"]))
+
+    @property
+    def captions(self) -> list[Caption]:
+        """The key images' captions. Files of version 0.1 state no sides, and have R on every left."""
+        texts = self._arrays["captions"].tolist()
+        letters = self._arrays["sides"].tolist() if "sides" in self._arrays else [("R", "L")] * len(texts)
+        pairs = zip(texts, letters, strict=True)
+        return [Caption(text, (left, right) if left else None) for text, (left, right) in pairs]
+
+    @property
+    def key_images(self) -> tuple[KeyImage, ...]:
+        return tuple(KeyImage(one.text, self._rgb(n), sides=one.sides) for n, one in enumerate(self.captions))
+
+    def png(self, number: int) -> bytes | None:
+        """Return a key image as a PNG file, or None if the case has no such picture."""
+        if (stored := self._arrays.get(f"png.{number}")) is not None:
+            return stored.tobytes()
+        return _png(self._rgb(number)) if f"picture.{number}" in self._arrays else None
+
+    def _rgb(self, number: int) -> NDArray[np.uint8]:
+        """Read a key image. Files of version 0.1 hold its pixels, and later ones a PNG."""
+        if f"picture.{number}" in self._arrays:
+            return self._arrays[f"picture.{number}"]
+        return np.array(Image.open(io.BytesIO(self._arrays[f"png.{number}"].tobytes())))
 
 
 class WorkingSets:
@@ -72,29 +136,17 @@ class WorkingSets:
         return name
 
     def read(self, study_id: int, name: str) -> tuple[tuple[KeyImage, ...], dict[str, Volume]]:
-        with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
-            images = (
-                KeyImage(text, _rgb(arrays, n), sides=sides)
-                for n, (text, sides) in enumerate(_captions(arrays))
-            )
-            return tuple(images), _volumes(arrays)
+        stored = self.open(study_id, name)
+        return stored.key_images, dict(stored.volumes)
 
-    def volumes(self, study_id: int, name: str) -> dict[str, Volume]:
-        with np.load(self.path(study_id, name), allow_pickle=False) as arrays:
-            return _volumes(arrays)
+    def open(self, study_id: int, name: str) -> StoredCase:
+        return StoredCase(self.path(study_id, name))
 
     def captions(self, study_id: int, name: str) -> list[Caption]:
         """Return the key images' captions. There are none where a new analysis has just replaced the file."""
-        with suppress(FileNotFoundError), np.load(self.path(study_id, name)) as arrays:
-            return _captions(arrays)
+        with suppress(FileNotFoundError):
+            return self.open(study_id, name).captions
         return []
-
-    def png(self, study_id: int, name: str, number: int) -> bytes | None:
-        """Return a key image as a PNG file, or None if the case has no such picture."""
-        with np.load(self.path(study_id, name)) as arrays:
-            if (stored := arrays.get(f"png.{number}")) is not None:
-                return bytes(stored)
-            return _png(_rgb(arrays, number)) if f"picture.{number}" in arrays else None
 
     def names(self, study_id: int) -> set[str]:
         return {path.name for path in self._folder(study_id).glob("*.npz")}
@@ -112,26 +164,6 @@ class WorkingSets:
 
     def _folder(self, study_id: int) -> Path:
         return self.path(study_id, "")
-
-
-def _captions(arrays: NpzFile) -> list[Caption]:
-    """Read the captions. Files of version 0.1 state no sides, and all their pictures have R on the left."""
-    texts = arrays["captions"].tolist()
-    letters = arrays["sides"].tolist() if "sides" in arrays else [("R", "L")] * len(texts)
-    pairs = zip(texts, letters, strict=True)
-    return [Caption(text, (left, right) if left else None) for text, (left, right) in pairs]
-
-
-def _volumes(arrays: NpzFile) -> dict[str, Volume]:
-    names = [key.removeprefix("values.") for key in arrays.files if key.startswith("values.")]
-    return {name: Volume(arrays[f"values.{name}"], arrays[f"geometry.{name}"]) for name in names}
-
-
-def _rgb(arrays: NpzFile, number: int) -> NDArray[np.uint8]:
-    """Read a key image. Files of version 0.1 hold its pixels, and later ones the PNG that the page gets."""
-    if f"picture.{number}" in arrays:
-        return np.asarray(arrays[f"picture.{number}"])
-    return np.array(Image.open(io.BytesIO(arrays[f"png.{number}"].tobytes())))
 
 
 def _png(rgb: NDArray[np.uint8]) -> bytes:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, select
-from sqlalchemy.orm import aliased
 
 from cbir_node.domain.follow_up import Step, duration
 from cbir_node.store.database import Session
@@ -98,14 +97,18 @@ def later_courses(session: Session, lesions: Collection[tuple[int, str]]) -> dic
 
 def _valid(session: Session, condition: ColumnElement[bool]) -> list[FollowUp]:
     """Read comparisons. One is void as soon as either study is found to be another patient's."""
-    earlier, later = aliased(StudyRow), aliased(StudyRow)
-    query = select(FollowUpRow, earlier, later).join(earlier, earlier.id == FollowUpRow.earlier_id)
-    query = query.join(later, later.id == FollowUpRow.study_id).where(condition).order_by(later.day, later.id)
-    return [
-        FollowUp(first, second, _days(first, second), [Step(**step) for step in row.steps], row.problem)
-        for row, first, second in session.execute(query)
-        if _days(first, second) > 0
+    rows = session.scalars(select(FollowUpRow).where(condition)).all()
+    if not rows:
+        return []
+    own = studies.by_ids(session, {one for row in rows for one in (row.earlier_id, row.study_id)})
+    valid = [
+        FollowUp(
+            own[row.earlier_id], own[row.study_id], days, [Step(**one) for one in row.steps], row.problem
+        )
+        for row in rows
+        if (days := _days(own[row.earlier_id], own[row.study_id])) > 0
     ]
+    return sorted(valid, key=lambda one: (one.later.day, one.later.id))
 
 
 def _days(earlier: StudyRow, later: StudyRow) -> int:

@@ -20,10 +20,11 @@ const watcher = new IntersectionObserver((changes) => changes.forEach(notice), {
 /** Take up the pictures that the page now has. One that it had before keeps its alignment. `given` are loaded already. */
 export function begin(given) {
   const elements = [...document.querySelectorAll(".screen[data-voxels]")];
-  for (const { element } of panes) if (!elements.includes(element)) watcher.unobserve(element);
   panes = elements.map((element) => panes.find((pane) => pane.element === element) ?? newPane(element));
+  watcher.disconnect();
+  for (const element of elements) watcher.observe(element.parentElement); // the card, since its key images come with its voxels
   files = new Map([...files].filter(([address]) => elements.some(({ dataset }) => dataset.voxels === address)));
-  for (const [address, closeups] of Object.entries(given ?? {})) files.set(address, closeups);
+  for (const [address, file] of Object.entries(given ?? {})) files.set(address, file);
   if (given || subject !== elements[0].id) turn(display.plane);
   subject = elements[0].id;
   for (const pane of panes) if (pane === panes[0] || pane.isVisible) open(pane);
@@ -45,12 +46,11 @@ function newPane(element) {
   pane.screen = new Screen(element, (steps, isAlone) => scroll(steps, isAlone && pane));
   pane.screen.onWindowDrag(3, (change) => adjust(pane.closeup.anatomy ?? pane.closeup.uptake, change));
   element.addEventListener("click", () => open(pane));
-  watcher.observe(element);
   return pane;
 }
 
 function notice({ target, isIntersecting }) {
-  const pane = panes.find(({ element }) => element === target);
+  const pane = panes.find(({ element }) => element.parentElement === target);
   if (pane && (pane.isVisible = isIntersecting)) open(pane);
 }
 
@@ -58,13 +58,21 @@ async function open(pane) {
   const { voxels, finding } = pane.element.dataset;
   if (!files.has(voxels)) files.set(voxels, load(voxels));
   try {
-    pane.closeup = (await files.get(voxels))[finding];
+    const file = await files.get(voxels);
+    pane.closeup = file.closeups[finding];
+    pane.element.closest(".card")?.querySelectorAll(".key-images canvas").forEach((canvas, number) => showPicture(canvas, file.pictures[number]));
     if (!pane.closeup) pane.screen.write(".message", "No slices are kept for this finding.");
   } catch (error) {
     files.delete(voxels);
     pane.screen.write(".message", `${wordsFor(error)} Click to try again.`);
   }
   redraw();
+}
+
+async function showPicture(canvas, png) {
+  if (!png || canvas.hasAttribute("width")) return;
+  const image = await createImageBitmap(png);
+  Object.assign(canvas, { width: image.width, height: image.height }).getContext("2d").drawImage(image, 0, 0);
 }
 
 const closeups = () => panes.map((pane) => pane.closeup).filter(Boolean);

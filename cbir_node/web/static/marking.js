@@ -85,10 +85,10 @@ async function search(asked, count) {
   try {
     const answer = asked.length ? await answerTo(asked.at(-1), count) : { page: $("#nothing-found").innerHTML };
     if (ticket !== searching) return;
-    const closeups = answer.voxels && unpack(Uint8Array.from(atob(answer.voxels), (one) => one.charCodeAt(0)).buffer);
-    [shown, outline] = [asked, closeups?.[1].outline];
+    const file = answer.voxels && unpack(Uint8Array.from(atob(answer.voxels), (one) => one.charCodeAt(0)).buffer);
+    [shown, outline] = [asked, file?.closeups[1].outline];
     $("#found").innerHTML = answer.page;
-    if (closeups) comparison.begin({ drawn: closeups });
+    if (file) comparison.begin({ drawn: file });
     toast("");
   } catch (error) {
     if (ticket !== searching) return;

@@ -37,8 +37,8 @@ export class Slices {
     if (!this.#kept.has(number)) {
       if (this.#isLoading) return;
       this.#isLoading = true;
-      const [loaded] = Object.values(await load(this.address.replace("NUMBER", number)).finally(() => (this.#isLoading = false)));
-      this.#kept.set(number, loaded);
+      const { closeups } = await load(this.address.replace("NUMBER", number)).finally(() => (this.#isLoading = false));
+      this.#kept.set(number, closeups[0]);
       if (this.#kept.size > KEPT_SLICES) this.#kept.delete(this.#kept.keys().next().value);
     }
     [this.current, this.#number] = [this.#kept.get(number), number];

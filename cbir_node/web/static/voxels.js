@@ -90,7 +90,7 @@ class Volume {
   }
 }
 
-/** The close-ups in one of the node's safetensors files, by the index of their finding. */
+/** One of the node's safetensors files: its `closeups` by the index of their finding, and its `pictures` as PNG files. */
 export async function load(address) {
   const response = await fetch(address);
   if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? "The images did not load.");
@@ -100,16 +100,17 @@ export async function load(address) {
 export function unpack(file) {
   const start = 8 + new DataView(file).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(file.slice(8, start)));
-  const { volumes, closeups } = JSON.parse(header.__metadata__.scene);
+  const { volumes, closeups, pictures } = JSON.parse(header.__metadata__.scene);
+  const bytesOf = (name) => file.slice(...header[name].data_offsets.map((offset) => start + offset));
   for (const [name, geometry] of Object.entries(volumes)) {
-    const { dtype, shape, data_offsets: [first, last] } = header[name];
-    const values = new { I16: Int16Array, U8: Uint8Array }[dtype](file.slice(start + first, start + last));
+    const { dtype, shape } = header[name];
+    const values = new { I16: Int16Array, U8: Uint8Array }[dtype](bytesOf(name));
     volumes[name] = new Volume(values, shape, geometry);
   }
   for (const { anatomy, uptake, outline } of Object.values(closeups)) {
     for (const part of [anatomy, uptake, outline]) if (part) part.volume = volumes[part.volume];
   }
-  return closeups;
+  return { closeups, pictures: pictures.map((name) => new Blob([bytesOf(name)])) };
 }
 
 /** Gray anatomy under hot-metal uptake, with a line just outside the finding. */

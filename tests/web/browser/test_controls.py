@@ -111,6 +111,18 @@ def test_more_results_keep_a_match_where_it_was_scrolled(page):
     expect(page.locator(".own .place")).to_be_empty()
 
 
+def test_a_cards_key_images_come_with_its_voxels_and_outlast_an_update(page):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    visit(page, NODULE)
+    are_painted = """() => [...document.querySelectorAll(".own .key-images canvas")]
+        .filter((one) => one.getContext("2d").getImageData(160, 160, 1, 1).data[3]).length === 2"""
+    until(lambda: page.evaluate(are_painted))
+    press(page, "m")
+    expect(page.locator(".match")).to_have_count(10)
+    assert page.evaluate(are_painted) and not [one for one in asked if "/pictures/" in one]
+
+
 def test_a_picture_says_why_it_is_black(page):
     held = []
     page.route("**/api/cases/*/voxels*", lambda route: held.append(route))
@@ -130,7 +142,9 @@ def test_a_picture_says_why_it_is_black(page):
 def test_the_scale_bar_shows_on_a_white_picture(page):
     visit(page, NODULE)
     expect(scale := page.locator(".own .scale")).to_contain_text("mm")
-    page.locator(".own canvas").evaluate("(canvas) => (canvas.style.filter = 'contrast(0) brightness(9)')")
+    page.locator(".own .screen canvas").evaluate(
+        "(canvas) => (canvas.style.filter = 'contrast(0) brightness(9)')"
+    )
     gray = np.asarray(Image.open(io.BytesIO(scale.screenshot())).convert("L"))
     assert np.median(gray) < 100 and np.median(gray[-3:], axis=1).max() > 200
 

@@ -133,8 +133,8 @@ def test_brain(page, site):
             lambda side=side: page.get_by_label("Further findings").select_option(label=f"{side} putamen"),
         )
         expect(page.locator(".card > h2")).to_have_text([f"{side} putamen"] * 6)
-        until(lambda: not math.isnan(page.locator(".own canvas").evaluate(OUTLINE_CENTER)[0]))
-        assert (page.locator(".own canvas").evaluate(OUTLINE_CENTER)[0] > 0.5) == is_on_pictures_right
+        until(lambda: not math.isnan(page.locator(".own .screen canvas").evaluate(OUTLINE_CENTER)[0]))
+        assert (page.locator(".own .screen canvas").evaluate(OUTLINE_CENTER)[0] > 0.5) == is_on_pictures_right
     scroll_filter_and_judge(page, site, "brain")
 
 
