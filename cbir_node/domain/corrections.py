@@ -36,15 +36,17 @@ class Corrections:
                 dismissals.append(entry)
             else:
                 marks.append(entry)
-                dismissals = [one for one in dismissals if not _is_on(one, entry)]
+                dismissals = [
+                    one for one in dismissals if not any(is_on(entry, place) for _, place in one.footprints)
+                ]
         return cls(tuple(marks), tuple(dismissals))
 
     def dismissed_in(self, analysis: str) -> tuple[Footprint, ...]:
         return tuple(place for one in self.dismissals for name, place in one.footprints if name == analysis)
 
 
-def _is_on(dismissal: Dismissal, mark: Mark) -> bool:
-    places = [footprint for _, footprint in dismissal.footprints]
-    if mark.mask and any(overlap(Footprint.of_mask(mark.mask), place) >= EARNEST_OVERLAP for place in places):
+def is_on(mark: Mark, lesion: Footprint) -> bool:
+    """Tell whether a reader's mark is meant for this lesion."""
+    if mark.mask and overlap(Footprint.of_mask(mark.mask, mark.space_uid), lesion) >= EARNEST_OVERLAP:
         return True  # a ring does not hold its own center
-    return any(place.holds(mark.center_mm, ON_LESION_MM) for place in places)
+    return Footprint(mark.center_mm, space_uid=mark.space_uid).share_within(lesion, ON_LESION_MM) > 0

@@ -83,8 +83,8 @@ class Outline:
     mask: Volume
     to_series_mm: NDArray[np.float64] | None = None
     """4 x 4, where that series has another frame of reference."""
-    frame_of_reference_uid: str = ""
-    """Of the mask, where it is known. The node fills it in."""
+    space_uid: str = ""
+    """The `Series.space_uid` of the mask. The node fills it in, unless `to_series_mm` is set."""
 
     @property
     def on_series(self) -> Volume:

@@ -1,7 +1,6 @@
 """Where a lesion lies, in a form that is small enough to keep, and how far two lesions overlap."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,9 +24,11 @@ class Footprint:
     volume_ml: float | None = None
     points_mm: NDArray[np.float32] | None = None
     """(n, 3), spread evenly through the lesion. Without them it is taken for a ball."""
+    space_uid: str = ""
+    """The `Series.space_uid` in which it lies. Empty where that is unknown."""
 
     @classmethod
-    def of_mask(cls, mask: Volume) -> "Footprint":
+    def of_mask(cls, mask: Volume, space_uid: str = "") -> "Footprint":
         voxels_mm = mask.grid.to_patient(np.argwhere(mask.values))
         volume_ml = len(voxels_mm) * mask.grid.voxel_ml
         cells = np.floor(voxels_mm / _cell_mm(volume_ml, _MOST_POINTS))
@@ -36,24 +37,26 @@ class Footprint:
         _, cell_of, counts = np.unique(numbers, return_inverse=True, return_counts=True)
         sums_mm = np.stack([np.bincount(cell_of.ravel(), axis) for axis in voxels_mm.T], axis=1)
         x, y, z = voxels_mm.mean(axis=0).tolist()
-        return cls((x, y, z), volume_ml, (sums_mm / counts[:, None]).astype(np.float32))
+        return cls((x, y, z), volume_ml, (sums_mm / counts[:, None]).astype(np.float32), space_uid)
 
     @classmethod
     def of(cls, finding: Finding, outline: Outline | None) -> "Footprint":
         if outline and outline.mask.values.any():
-            return cls.of_mask(outline.mask)
+            return cls.of_mask(outline.mask, outline.space_uid)
         return cls(finding.center_mm, finding.measurements.get("volume_ml"))
 
     @property
     def radius_mm(self) -> float:
         return ball_radius_mm(self.volume_ml or 0)
 
-    def holds(self, point_mm: Sequence[float], slack_mm: float) -> bool:
-        """Tell whether a point lies in the lesion, or within `slack_mm` of it."""
-        return bool(self._reaches(np.array([point_mm], np.float32), slack_mm)[0])
+    def shares_space(self, other: "Footprint") -> bool:
+        """Tell whether the two may be compared by their coordinates."""
+        return len({self.space_uid, other.space_uid} - {""}) <= 1
 
     def share_within(self, other: "Footprint", slack_mm: float) -> float:
         """Give the share of this lesion that lies in the other, or within `slack_mm` of it."""
+        if not self.shares_space(other):
+            return 0.0
         points_mm = np.array([self.center_mm], np.float32) if self.points_mm is None else self.points_mm
         return float(other._reaches(points_mm, slack_mm).mean())
 
@@ -75,6 +78,8 @@ def overlap(first: Footprint, second: Footprint) -> float:
 
     Where an outline is unknown, the centers and the sizes decide.
     """
+    if not first.shares_space(second):
+        return 0.0
     if first.points_mm is not None and second.points_mm is not None:
         return min(first.share_within(second, _SLACK_MM), second.share_within(first, _SLACK_MM))
     small_mm, large_mm = sorted((first.radius_mm, second.radius_mm))

@@ -90,6 +90,11 @@ class Series:
     load_span: Callable[[slice], Volume] | None = None
     """Set where some slices can be decoded without the rest. `load_slices` is the way to use it."""
 
+    @property
+    def space_uid(self) -> str:
+        """What its coordinates are relative to. Equal coordinates in two spaces are not one place."""
+        return self.frame_of_reference_uid or self.uid
+
     def slab_around(self, index: float) -> tuple[int, int]:
         """Choose the slices to load for a lesion: all, or of a long series a run with it near the middle."""
         slices, rows, columns = self.grid.shape
@@ -137,6 +142,11 @@ class Mark:
         return cls(series_uid, frame_of_reference_uid, (x, y, z), mask)
 
     @property
+    def space_uid(self) -> str:
+        """As `Series.space_uid`."""
+        return self.frame_of_reference_uid or self.series_uid
+
+    @property
     def is_from_page(self) -> bool:
         return self.series is not None and self.series.uid == self.series_uid
 
@@ -163,11 +173,11 @@ class StudyImages:
     """By modality, why the largest series that is not among `series` makes no volume."""
     _made: dict[Hashable, Once[Any]] = field(default_factory=dict)
 
-    def is_dismissed(self, mask: Volume) -> bool:
-        """Tell whether a reader has called the lesion with this outline false."""
+    def is_dismissed(self, mask: Volume, series: Series) -> bool:
+        """Tell whether a reader has called the lesion with this outline, in this series' space, false."""
         if not self.dismissed or not mask.values.any():
             return False
-        footprint = Footprint.of_mask(mask)
+        footprint = Footprint.of_mask(mask, series.space_uid)
         return any(overlap(footprint, dismissed) >= EARNEST_OVERLAP for dismissed in self.dismissed)
 
     def once(self, make: Callable[["StudyImages"], Made]) -> Made:

@@ -25,11 +25,15 @@ from cbir_node.domain.study import Mark, StudyImages, Subject
 from cbir_node.errors import Refused
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
+from cbir_node.services.admin.settling import open_conflicts
+from cbir_node.services.history.reading import history_of
 from cbir_node.services.intake.identity import change_identity
 from cbir_node.services.intake.queue import analyze_again
-from cbir_node.services.intake.retention import drop_dicom
+from cbir_node.services.intake.retention import drop_dicom, purge_expired
 from cbir_node.services.learning.labels import import_labels
 from cbir_node.services.pipeline.merging import merge
+from cbir_node.services.reader import correcting
+from cbir_node.services.reader.drawing import Drawing
 from cbir_node.store.queries import studies, volumes
 from cbir_node.store.tables.readers import CorrectionRow
 from testkit.marked_studies import CALIPER, CENTER, CENTER_MM, GRID, ball, ball_series, segmentation, state
@@ -38,6 +42,8 @@ from testkit.sites import Bench
 from testkit.studies import altered, images_of, write
 from testkit.study_folders import read_study
 from testkit.volumes import series
+from testkit.written_reports import text_sr
+from tests.web.support import OPERATOR
 
 CIRCLE = graphic([CENTER, CALIPER[1]], "CIRCLE")
 
@@ -87,6 +93,40 @@ def test_a_mark_that_names_another_patient_is_not_used(bench):
     assert finding["center_mm"] == pytest.approx(CENTER_MM, abs=1)
 
 
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_the_images_state_the_studys_identity_though_a_mark_came_first(bench, is_purged):
+    *images, mark = marked_ball(1)
+    name = str(mark.PatientName) + "x"
+    bench.analyze(altered([mark], AccessionNumber="OLD", StudyDate="20200101", PatientName=name))
+    if is_purged:
+        assert purge_expired(bench.node, before=bench.time)
+    record, study = (
+        bench.analyze([*images, state(images, CALIPER)] if is_purged else images),
+        SyntheticStudy.numbered(1),
+    )
+    assert len(record["findings"]) == 1 and not record["set_aside"]
+    report = pydicom.dcmread(io.BytesIO(bench.reports(study.uid)[-1][0]))
+    assert (report.AccessionNumber, report.StudyDate) == (study.accession, f"{study.day:%Y%m%d}")
+    assert report.PatientName == study.patient.name
+
+
+@pytest.mark.parametrize("is_one_association", [False, True])
+def test_another_patients_documents_that_came_first_are_set_aside(bench, is_one_association):
+    *images, own = marked_ball(1)
+    others = [state(images, CALIPER + 20, number=2), text_sr(SyntheticStudy.numbered(1), "Not hers.")]
+    altered(others, PatientID="OTHER", PatientName="Other^Person", PatientAge="003Y")
+    if not is_one_association:
+        bench.analyze(others)
+    record = bench.analyze([*others[: 2 * is_one_association], *images, own])
+    assert record["patient_id"] == images[0].PatientID and record["set_aside"][0]["instances"] == 2
+    assert [one["center_mm"] for one in record["findings"]] == [pytest.approx(CENTER_MM, abs=1)]
+    assert [one["images"]["patient_id"] for one in open_conflicts(bench.node)] == ["OTHER"]
+    assert not history_of(bench.node, OPERATOR, record["retrieval"][0]["key"])[1].entries
+    with bench.node.database.reading() as session:
+        study = studies.require(session, record["log_id"])
+    assert study.age_years > 3 and not study.identity.former
+
+
 def test_a_state_without_graphics_starts_no_analysis(bench):
     images = marked_ball(1)
     bench.analyze(images)
@@ -118,6 +158,29 @@ def test_lesions_apart_stay_apart_also_in_one_segment_or_another_frame_of_refere
     assert sorted(one.center_mm[0] for one in findings(tmp_path, objects)) == pytest.approx(
         [-25.5, 10, 10], abs=1
     )
+
+
+@pytest.mark.parametrize("frames", [("1.2.3", "1.2.4"), (None, None)], ids=["two frames", "none stated"])
+def test_what_is_said_of_a_lesion_stays_off_one_at_its_coordinates_in_another_space(bench, frames):
+    first, second = (ball_series(1, n, FrameOfReferenceUID=frame) for n, frame in enumerate(frames, 1))
+
+    def listed():
+        bench.wait(1000)
+        return {
+            one["series_number"] % 10: one["id"]
+            for one in bench.record(first[0].StudyInstanceUID)["findings"]
+        }
+
+    record = bench.analyze([*first, *second, state(first, CALIPER), state(second, CALIPER, number=2)])
+    ids, study_id = listed(), record["log_id"]
+    for gone, stays in ((1, 2), (2, 1)):
+        dismissal = correcting.dismiss(bench.node, OPERATOR, study_id, ids[gone])
+        assert listed() == {stays: ids[stays]}
+        correcting.undo(bench.node, OPERATOR, study_id, dismissal)
+        assert listed() == ids
+    correcting.dismiss(bench.node, OPERATOR, study_id, ids[1])
+    correcting.keep(bench.node, OPERATOR, study_id, Drawing(second[0].SeriesInstanceUID, [CENTER_MM]))
+    assert list(listed()) == [2]
 
 
 def test_outlines_on_neighboring_slices_make_a_volume(tmp_path):

@@ -56,7 +56,7 @@ class Blobs:
             if image.values[blobs == number].max() > self.bright or number in marked
         ]
         masks = sorted(
-            (one for one in masks if not study.is_dismissed(one)), key=lambda one: -one.values.sum()
+            (one for one in masks if not study.is_dismissed(one, series)), key=lambda one: -one.values.sum()
         )
         findings = tuple(self._finding(mask) for mask in masks)
         picture = KeyImage("blobs", np.zeros((8, 8, 3), np.uint8))

@@ -133,7 +133,8 @@ def test_a_dismissed_finding_is_left_out_if_the_analysis_says_so(name):
     made = result(name)
     assert DECLARATIONS[name].can_dismiss == bool(made.outlines)
     if made.outlines:
-        dismissed = (Footprint.of_mask(made.outlines[0].mask),)
+        here, elsewhere = made.outlines[0], made.outlines[len(made.outlines) - 1]
+        dismissed = Footprint.of_mask(here.mask, here.space_uid), Footprint.of_mask(elsewhere.mask, "1.2.3")
         rest = analysis(name).analyze(study(name, images(name, 1), dismissed=dismissed)).findings
         assert [one.center_mm for one in rest] == [one.center_mm for one in made.findings[1:]]
 

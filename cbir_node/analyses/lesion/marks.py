@@ -123,10 +123,7 @@ def distinct(lesions: Sequence[Lesion]) -> list[Lesion]:
 
 
 def _is_same(large: Lesion, small: Lesion) -> bool:
-    frame_uid = large.series.frame_of_reference_uid
-    if large.series is not small.series and (
-        not frame_uid or frame_uid != small.series.frame_of_reference_uid
-    ):
+    if large.series.space_uid != small.series.space_uid:
         return False
     apart_mm = math.dist(large.footprint.center_mm, small.footprint.center_mm)
     if apart_mm > large.reach_mm + small.radius_mm:

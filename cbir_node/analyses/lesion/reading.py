@@ -51,7 +51,7 @@ def read_marks(study: StudyImages) -> Result | Declined:
     if not outlined:
         is_refused = [reason for reason in reasons.values() if reason != _ELSEWHERE]
         return Declined(reasons, next(iter(is_refused), None))
-    lesions = [one for one in distinct(outlined) if not study.is_dismissed(one.mask)]
+    lesions = [one for one in distinct(outlined) if not study.is_dismissed(one.mask, one.series)]
     lesions.sort(key=lambda one: (-one.radius_mm, one.footprint.center_mm))
     series = list(dict.fromkeys(one.series for one in outlined))
     described = {

@@ -34,7 +34,7 @@ def read_chest(study: StudyImages, chest: Chest, detector: Detector) -> Result:
     series, ct, anatomy = chest.series, chest.ct, chest.anatomy
     detected = detect(ct, anatomy, detector)
     marked = with_marks(detected, study.load_marks(), series, ct, anatomy, detector)
-    lesions = [lesion for lesion in marked.lesions if not study.is_dismissed(lesion.mask)]
+    lesions = [lesion for lesion in marked.lesions if not study.is_dismissed(lesion.mask, series)]
     found = in_parallel(lambda lesion: (_finding(chest, lesion), lesion.mask), lesions)
     found.sort(key=lambda pair: (pair[0].doubtful, -importance(pair[0]), pair[0].center_mm))
     pet = (chest.pet_ct.pet.uid,) if chest.pet_ct else ()

@@ -1,7 +1,7 @@
 """The thorax analysis, as the node sees it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +44,7 @@ class Thorax:
         if isinstance(chosen, Declined):
             return chosen
         scene = compose(chosen.anatomy, chosen.uptake)
-        is_dismissed = study.is_dismissed if study.dismissed else None
+        is_dismissed = partial(study.is_dismissed, series=chosen.ct) if study.dismissed else None
         reading = read(scene, chosen.hu, shipped_detector(), is_dismissed, chosen.body)
         findings, masks, images = (
             reading.findings,
@@ -63,7 +63,10 @@ class Thorax:
             cases=tuple(cases),
             used=(chosen.pet.uid, chosen.ct.uid),
             passed_over=chosen.passed_over,
-            outlines={index: Outline(chosen.pet.uid, mask, to_pet) for index, mask in enumerate(masks)},
+            outlines={
+                index: Outline(chosen.pet.uid, mask, to_pet, chosen.ct.space_uid)
+                for index, mask in enumerate(masks)
+            },
             notes=notes(chosen, reading),
             searched=searched(reading),
             pictures=images,

@@ -10,11 +10,13 @@ from cbir_node.dicom.files.instances import Instance, read_instance
 from cbir_node.dicom.files.written_reports import is_only_text, written_report
 from cbir_node.dicom.volumes.arrival import heights_mm, stated_identity
 from cbir_node.domain.history import Entry
+from cbir_node.domain.listed_series import IMAGE_MODALITIES
 from cbir_node.domain.patient import StudyIdentity
 from cbir_node.domain.states import Event
 from cbir_node.errors import Refused
 from cbir_node.services.intake import conflicts
 from cbir_node.services.intake.completeness import readable
+from cbir_node.services.intake.first_image import has_had_images, take_first_image
 from cbir_node.services.intake.identity import change_identity
 from cbir_node.services.node import Node
 from cbir_node.services.states import come_to_rest
@@ -63,12 +65,17 @@ def admit(
     for twin in studies.instances(session, study.id, [arrival.instance.uid for arrival in arrivals]):
         known[twin.uid].append(twin)
     is_changed, patient = False, study.patient
+    # What the archive lists counts for more than the headers of its files.
+    awaits_image = source != Source.CRAWLED and not has_had_images(session, study)
     for arrival in arrivals:
         record, twins = arrival.record, known[arrival.instance.uid]
         # The same bytes again change nothing, but the newer copy is used: that repairs a damaged one.
         if row := next((twin for twin in twins if twin.checksum == record.checksum), None):
             _locate(row, name, record)
             continue
+        if awaits_image and arrival.instance.modality in IMAGE_MODALITIES and not arrival.damage:
+            awaits_image = False
+            take_first_image(node, session, study, arrival.instance)
         held = next((twin for twin in twins if not twin.set_aside), None)
         verdict = _judge(node, study, held, arrival, source)
         row = held if held and not verdict.objection else InstanceRow(study_id=study.id)

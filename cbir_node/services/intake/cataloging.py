@@ -139,7 +139,7 @@ def _enter(
     if has_images and had_no_images and not archive_studies.is_forced(session, study.uid):
         study.source = source  # only its report had come. A fetch is forced for marks, which want a report.
     is_changed = admit(node, session, study, name, arrivals, source) and has_images
-    if is_changed and not (study.age_years and study.description):  # a mark that came first may state neither
+    if is_changed and not (study.age_years and study.description):  # what came first may state neither
         own = (one for one in instances[:1] if not study.patient.conflicts_with(one.patient))
         for facts in map(study_facts, own):
             study.age_years = facts.age_years if study.age_years is None else study.age_years

@@ -152,9 +152,9 @@ def appraised(analysis: Analysis, result: Result, model_of: Callable[[str], Mode
 def attributed(name: str, result: Result, inventory: Inventory) -> Result:
     """Note on each finding which analysis made it, and on which image a reader finds it."""
     outlines = {
-        index: replace(outline, frame_of_reference_uid=stack.frame_of_reference_uid)
+        index: replace(outline, space_uid=series.space_uid)
         for index, outline in result.outlines.items()
-        if outline.to_series_mm is None and (stack := inventory.used(outline.series_uid).stack)
+        if outline.to_series_mm is None and (series := inventory.used(outline.series_uid).series)
     }
     return replace(result, outlines={**result.outlines, **outlines}).with_findings(
         [

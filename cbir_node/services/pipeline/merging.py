@@ -63,9 +63,7 @@ def merge(results: Mapping[str, Result], analyses: Mapping[str, Analysis]) -> Me
     same_as: dict[Source, Source] = {}
     earlier: list[Source] = []
     for source in (source for source, finding in findings.items() if finding.is_lesion):
-        rivals = (
-            other for other in earlier if other[0] != source[0] and _share_space(results, other, source)
-        )
+        rivals = (other for other in earlier if other[0] != source[0])
         fits = {other: _fit(footprints[other], footprints[source]) for other in rivals}
         first = max(fits, key=lambda other: fits[other], default=None)
         if first is None or not fits[first]:
@@ -82,11 +80,6 @@ def merge(results: Mapping[str, Result], analyses: Mapping[str, Analysis]) -> Me
         for name, result in results.items()
     }
     return Merged(merged, footprints, same_as)
-
-
-def _share_space(results: Mapping[str, Result], *sources: Source) -> bool:
-    outlines = (results[name].outlines.get(index) for name, index in sources)
-    return len({outline.frame_of_reference_uid for outline in outlines if outline} - {""}) <= 1
 
 
 def _confirmed(found: Finding, marked: Finding) -> Finding:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cbir_node.domain.corrections import ON_LESION_MM
+from cbir_node.domain.corrections import is_on
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.keys import as_key
 from cbir_node.domain.kinds import Correction
-from cbir_node.store.queries import findings
+from cbir_node.store.queries import corrections, findings
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.readers import CorrectionRow
 from cbir_node.store.tables.results import FindingRow
@@ -58,7 +58,8 @@ def lesions_under(correction: CorrectionRow, lesions: Sequence[FindingRow]) -> l
     """List the ids of the lesions on which a mark lies, dismissed ones too. A dismissal lies on none."""
     if correction.kind == Correction.DISMISS:
         return []
-    return [row.id for row in lesions if findings.footprint(row).holds(correction.center_mm, ON_LESION_MM)]
+    point = corrections.point_of(correction)
+    return [row.id for row in lesions if is_on(point, findings.footprint(row))]
 
 
 def _with_id(listed: Sequence[Finding], ids: Sequence[str]) -> Finding | None:

@@ -18,6 +18,11 @@ def log(session: Session, study_id: int) -> Sequence[CorrectionRow]:
     return session.scalars(query.order_by(CorrectionRow.id)).all()
 
 
+def point_of(row: CorrectionRow) -> Mark:
+    """Give the point that a reader marked, or one inside the outline that they kept."""
+    return Mark(row.series_uid, row.frame_of_reference_uid, tuple(row.center_mm), None)
+
+
 def in_force(session: Session, study_id: int) -> Corrections:
     rows = log(session, study_id)
     lesions = {row.id: row for row in findings.of_study(session, study_id)} if rows else {}
@@ -26,7 +31,7 @@ def in_force(session: Session, study_id: int) -> Corrections:
         if row.kind == Correction.OUTLINE and row.outline:
             return Mark.of_mask(row.series_uid, row.frame_of_reference_uid, volumes.unpack(row.outline))
         if row.kind == Correction.MARK:
-            return Mark(row.series_uid, row.frame_of_reference_uid, tuple(row.center_mm), None)
+            return point_of(row)
         dismissed = (lesions[one] for one in row.finding_ids if one in lesions)
         return Dismissal(tuple((lesion.analysis, findings.footprint(lesion)) for lesion in dismissed))
 

@@ -30,7 +30,7 @@ def listed(study: StudyRow) -> list[Finding]:
 def footprint(row: FindingRow) -> Footprint:
     x, y, z = row.center_mm
     points_mm = None if row.points_mm is None else np.frombuffer(row.points_mm, "<f4").reshape(-1, 3)
-    return Footprint((x, y, z), row.volume_ml, points_mm)
+    return Footprint((x, y, z), row.volume_ml, points_mm, row.space_uid or "")
 
 
 def retire_all(session: Session, study_id: int) -> list[FindingRow]:
@@ -61,6 +61,7 @@ def identify(
         row = own[pairs[number]] if number in pairs else _new_row(session, study_id, analysis, finding.kind)
         row.is_current, row.center_mm, row.volume_ml = True, list(place.center_mm), place.volume_ml
         row.points_mm = None if place.points_mm is None else place.points_mm.astype("<f4").tobytes()
+        row.space_uid = place.space_uid
         session.add(row)
         ids[index] = row.id
     return [

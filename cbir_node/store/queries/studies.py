@@ -162,6 +162,12 @@ def instances(session: Session, study_id: int, uids: Collection[str] | None = No
     return session.scalars(query if uids is None else query.where(InstanceRow.uid.in_(uids))).all()
 
 
+def has_instance_of(session: Session, study_id: int, modalities: Collection[str]) -> bool:
+    """Tell whether a study has an admitted instance of one of these modalities."""
+    is_admitted = InstanceRow.study_id == study_id, InstanceRow.set_aside.is_(None)
+    return bool(session.scalar(select(exists().where(*is_admitted, InstanceRow.modality.in_(modalities)))))
+
+
 def heights(session: Session, study_id: int) -> Sequence[tuple[str, str, str, list[float]]]:
     """List the series UID, UID, modality and slice heights of each admitted instance.
 

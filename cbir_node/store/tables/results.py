@@ -43,7 +43,8 @@ class FindingRow(Row):
     center_mm: Mapped[list[Any]]
     volume_ml: Mapped[float | None]
     points_mm: Mapped[bytes | None]
-    """With the two above, its `Footprint` when it was last found."""
+    space_uid: Mapped[str | None]
+    """With the three above, its `Footprint` when it was last found."""
 
 
 class LabelRow(Row):
