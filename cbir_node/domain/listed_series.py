@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 IMAGE_MODALITIES = ("CT", "PT", "MR")
 """Those that the node can turn into volumes."""
+MARKABLE_MODALITIES = ("CT", "MR")
+"""Those on which a reader can mark a lesion."""
 LIMBS = frozenset({"ANKLE", "ARM", "ELBOW", "EXTREMITY", "FOOT", "HAND", "HIP", "KNEE", "LEG", "WRIST"})
 """Values of BodyPartExamined."""
 

@@ -25,10 +25,10 @@ from pydantic_settings import (
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.errors import Refused
 from cbir_node.settings.hl7 import Hl7
-from cbir_node.settings.peers import Archive, Peer
+from cbir_node.settings.peers import Archive, Peer, Worklist
 from cbir_node.settings.section import AeTitle, Port, Seconds, Section
 from cbir_node.settings.section import is_loopback as is_loopback
-from cbir_node.settings.web import Web, Worklist
+from cbir_node.settings.web import Web
 
 CONFIG_VARIABLE = "CBIR_NODE_CONFIG"
 _PREFIX = "CBIR_NODE_"

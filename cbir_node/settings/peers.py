@@ -1,4 +1,4 @@
-"""Settings of the other DICOM systems, and of the archive among them."""
+"""Settings of the other DICOM systems, and of the archive and the worklist among them."""
 
 from datetime import date, time
 from pathlib import Path
@@ -73,3 +73,10 @@ class Archive(Section):
     reconcile_per_night: int = Field(default=1000, ge=0)
     train_from_cases: int = Field(default=200, ge=1)
     train_after_growth: float = Field(default=0.25, gt=0)
+
+
+class Worklist(Section):
+    peer: str | None = None
+    poll_minutes: float = Field(default=15, gt=0)
+    days_ahead: int = Field(default=1, ge=0, le=30)
+    modalities: tuple[str, ...] = ("PT", "CT", "MR")

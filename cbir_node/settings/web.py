@@ -1,4 +1,4 @@
-"""Settings of the lookup page and the API, and of the worklist that the node looks ahead in."""
+"""Settings of the lookup page and the API."""
 
 import re
 from pathlib import Path
@@ -42,10 +42,3 @@ class Web(Section):
         if self.private_key and not self.certificate:
             raise ValueError("private_key needs a certificate")
         return self
-
-
-class Worklist(Section):
-    peer: str | None = None
-    poll_minutes: float = Field(default=15, gt=0)
-    days_ahead: int = Field(default=1, ge=0, le=30)
-    modalities: tuple[str, ...] = ("PT", "CT", "MR")

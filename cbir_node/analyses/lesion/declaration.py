@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cbir_node.analyses.declaration import Declaration
+from cbir_node.domain.listed_series import MARKABLE_MODALITIES
 from cbir_node.domain.quantities import Quantity
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ LESION = Declaration(
     modalities=(),
     objection=lambda *_: None,
     mark_modalities=("PR", "SEG", "SR", "RTSTRUCT"),
-    drawn_on=("CT", "MR"),
-    quantities={"area_mm2": Quantity("area", "mm2", "mm2", 0, ("42798000", "SCT", "Area"))},
+    drawn_on=MARKABLE_MODALITIES,
+    quantities={"area_mm2": Quantity("area", "mm2", "mm²", 0, ("42798000", "SCT", "Area"))},
     can_dismiss=True,
 )

@@ -15,12 +15,11 @@ from cbir_node.dicom.volumes.frames import Frame, frames_of
 from cbir_node.dicom.volumes.marks import Marks, read_marks
 from cbir_node.dicom.volumes.series import series_of
 from cbir_node.dicom.volumes.stacks import Stack, is_slice, stack_of
+from cbir_node.domain.listed_series import MARKABLE_MODALITIES
 from cbir_node.domain.study import Mark, Series, StudyImages
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.slices import Slices
 from cbir_node.imaging.volume import Grid
-
-_DRAWN_ON = ("CT", "MR")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -78,9 +77,12 @@ class Inventory:
         """The CT and MR series on which a reader can draw, by UID: sound volumes, and single slices."""
         found = {}
         for uid, entry in self.entries.items():
-            if entry.modality in _DRAWN_ON and entry.series:
+            if entry.modality in MARKABLE_MODALITIES and entry.series:
                 found[uid] = entry
-            elif entry.modality in _DRAWN_ON and len(slices := list(filter(is_slice, entry.instances))) == 1:
+            elif (
+                entry.modality in MARKABLE_MODALITIES
+                and len(slices := list(filter(is_slice, entry.instances))) == 1
+            ):
                 with suppress(NotEligible):
                     if len(frames := frames_of(slices[0])) == 1:
                         found[uid] = self._lone_slice(uid, frames[0])
@@ -104,7 +106,7 @@ class Inventory:
         if frames:
             frame = min(frames, key=lambda one: abs((one.position_mm - mark.center_mm) @ one.normal))
             instance = frame.instance
-            if instance.modality not in _DRAWN_ON or not is_slice(instance):
+            if instance.modality not in MARKABLE_MODALITIES or not is_slice(instance):
                 return None
             entry = self.drawable.get(instance.series_uid)
             stacked = entry.stack.frames if entry and entry.stack else ()

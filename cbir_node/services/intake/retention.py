@@ -2,6 +2,7 @@
 
 import logging
 
+from cbir_node.domain.listed_series import IMAGE_MODALITIES
 from cbir_node.services.node import Node
 from cbir_node.store.database import Session
 from cbir_node.store.queries import archive_studies, studies
@@ -46,6 +47,6 @@ def drop_dicom(node: Node, session: Session, study: StudyRow) -> None:
 
 def _needed_series(study: StudyRow) -> dict[str, int]:
     """Count, by series, what must arrive again before a new analysis is more than a look at a fragment."""
-    images = [series for series in study.series if series["modality"] in ("CT", "PT", "MR")]
+    images = [series for series in study.series if series["modality"] in IMAGE_MODALITIES]
     needed = [series for series in images if series["used"]] or images
     return {series["series_uid"]: series["instances"] for series in needed}

@@ -12,6 +12,7 @@ from cbir_node.analyses.declaration import Marking
 from cbir_node.analyses.registry import DECLARATIONS
 from cbir_node.domain.finding import Finding
 from cbir_node.domain.kinds import Correction
+from cbir_node.domain.listed_series import MARKABLE_MODALITIES
 from cbir_node.domain.states import State
 from cbir_node.domain.study import Series
 from cbir_node.errors import NotFound, Refused
@@ -20,7 +21,7 @@ from cbir_node.services.access.audit import Actor
 from cbir_node.services.intake.queue import queue_analysis
 from cbir_node.services.node import Node
 from cbir_node.services.reader.drawing import Drawing, draw
-from cbir_node.services.reader.series import MODALITIES, open_series
+from cbir_node.services.reader.series import open_series
 from cbir_node.services.search.study_keys import require_study
 from cbir_node.store.database import Session
 from cbir_node.store.queries import corrections, findings, volumes
@@ -39,7 +40,7 @@ def marking_of(study: StudyRow) -> Marking | None:
 
 
 def can_draw(study: StudyRow) -> bool:
-    return any(series["modality"] in MODALITIES for series in study.series)
+    return any(series["modality"] in MARKABLE_MODALITIES for series in study.series)
 
 
 def can_dismiss(finding: Finding) -> bool:

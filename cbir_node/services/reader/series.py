@@ -11,6 +11,7 @@ from cbir_node.analyses.closeups import ANY_CT_WINDOWS, Closeup, Layer, Window, 
 from cbir_node.dicom.files.instances import read_instance
 from cbir_node.dicom.volumes.content import pixel_digest
 from cbir_node.dicom.volumes.inventory import Entry, Inventory
+from cbir_node.domain.listed_series import MARKABLE_MODALITIES
 from cbir_node.domain.study import Series
 from cbir_node.errors import NotFound, Refused
 from cbir_node.extents import Extent
@@ -22,7 +23,6 @@ from cbir_node.services.search.study_keys import require_study
 from cbir_node.store.queries import studies
 from cbir_node.store.tables.studies import StudyRow
 
-MODALITIES = ("CT", "MR")
 _MR_TOP_PERCENTILE = 99.7
 
 
@@ -80,7 +80,9 @@ def open_series(node: Node, study_id: int, series_uid: str | None = None) -> Ope
         rows = [row for row in studies.instances(session, study_id) if not row.set_aside]
     if not rows:
         raise Refused("The study's images are no longer retained. Fetch the study, or send it again.")
-    inventory = _inventory(tuple(row.record(node.spool).extent for row in rows if row.modality in MODALITIES))
+    inventory = _inventory(
+        tuple(row.record(node.spool).extent for row in rows if row.modality in MARKABLE_MODALITIES)
+    )
     entries, used = inventory.drawable, _used(study)
     offered = [entry.series for entry in entries.values() if entry.series]
     offered.sort(key=lambda one: (one.uid not in used, one.modality, -one.grid.shape[0]))
