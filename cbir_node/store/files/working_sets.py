@@ -58,7 +58,7 @@ def _load(path: Path) -> _Arrays:
         start = (
             entry.header_offset + _ZIP_ENTRY.size + sum(_ZIP_ENTRY.unpack_from(content, entry.header_offset))
         )
-        file = content[start : start + entry.compress_size]
+        file: bytes | bytearray = content[start : start + entry.compress_size]
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             file = imagecodecs.deflate_decode(file, raw=True, out=entry.file_size)
         if imagecodecs.deflate_crc32(file) != entry.CRC:
