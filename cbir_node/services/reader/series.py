@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from cbir_node.dicom.volumes.inventory import Entry, Inventory
 from cbir_node.domain.listed_series import MARKABLE_MODALITIES
 from cbir_node.domain.study import Series
 from cbir_node.errors import NotFound, Refused
+from cbir_node.expiring import Expiring
 from cbir_node.extents import Extent
 from cbir_node.imaging.volume import Volume
 from cbir_node.services.access import audit
@@ -112,8 +113,7 @@ def _used(study: StudyRow) -> set[str]:
     return {series["series_uid"] for series in study.series if series["used"]}
 
 
-@lru_cache(maxsize=4)
-def _inventory(extents: tuple[Extent, ...]) -> Inventory:
+def _read_inventory(extents: tuple[Extent, ...]) -> Inventory:
     return Inventory.of(map(read_instance, extents))
 
 
@@ -129,7 +129,8 @@ class _Decoder:
             return self._load()
 
 
-_decoder = lru_cache(maxsize=2)(_Decoder)
+_inventory = Expiring(_read_inventory, most=4)
+_decoder = Expiring(_Decoder, most=2)
 
 
 def _mr_windows(one: Volume) -> Mapping[str, Window]:
