@@ -4,6 +4,7 @@ Each row's input grows, and the index grows with it. The images are tiny and the
 the node's own work is all that is timed.
 """
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -50,6 +51,7 @@ def _cpu_ms(folder: Path, size: int) -> dict[str, float]:
     accessions, times = add_copies(bench.node, "nodule", size, is_whole=False), {}
     for steps in (_outcomes(bench, accessions), _one_patient(bench, size), _images(bench, size)):
         for name, work in steps:
+            gc.collect()  # a full collection takes longer than some steps, and would fall into any of them
             began = time.process_time()
             work()
             times[name] = 1000 * (time.process_time() - began)

@@ -94,20 +94,8 @@ def _lines(node: Node, span: tuple[float, float], actor: str, of_patient: str | 
             page = audit.page(session, after, span, actor, of_patient)
         if not page:
             return
-        yield csv_lines(
-            (
-                _stamp(row.at),
-                row.actor,
-                row.address,
-                row.action,
-                row.detail,
-                *study,
-                row.study_id,
-                row.patient_hash,
-            )
-            for row, *study in page
-        )
-        after = page[-1][0].id
+        yield csv_lines((_stamp(at), *rest) for _, at, *rest in page)
+        after = page[-1].id
 
 
 def _moment(day: date, clock: time) -> float:

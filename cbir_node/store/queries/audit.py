@@ -1,8 +1,9 @@
 """The audit trail. Rows are added and read, and never changed."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Row, bindparam, func, select
 
 from cbir_node.store.database import Session
 from cbir_node.store.tables.readers import AuditRow
@@ -33,12 +34,14 @@ def patient_ids(session: Session, study_ids: Collection[int]) -> dict[int, str]:
 
 def page(
     session: Session, after: int, span: tuple[float, float], actor: str | None, patient_hash: str | None
-) -> Sequence[tuple[AuditRow, str | None, str | None, str | None, str | None]]:
-    """Read the next page of the audit trail.
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Read the next page of the audit trail, as each entry's id and then the columns of the export.
 
-    Each row comes with its study's patient ID, issuer, accession and UID, if the node still has the study.
+    The study's patient ID, issuer, accession and UID are None if the node no longer has the study.
     """
-    query = select(AuditRow, StudyRow.patient_id, StudyRow.issuer, StudyRow.accession, StudyRow.uid)
+    entry = AuditRow.at, AuditRow.actor, AuditRow.address, AuditRow.action, AuditRow.detail
+    study = StudyRow.patient_id, StudyRow.issuer, StudyRow.accession, StudyRow.uid
+    query = select(AuditRow.id, *entry, *study, AuditRow.study_id, AuditRow.patient_hash)
     query = query.outerjoin(StudyRow, StudyRow.id == AuditRow.study_id)
     query = query.where(AuditRow.id > after, AuditRow.at >= span[0], AuditRow.at < span[1])
     if actor:
