@@ -27,8 +27,10 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 _WRITE_LOCK = 0x43424952
 _LOCK_WAIT_S = 60
 SILENT_WRITER_S = 30
-_TURN_S = 0.03
-"""SQLite has no queue for its lock. A writer that has waited less than 0.1 s tries again within 25 ms."""
+_TRY_MS = 8
+"""SQLite has no queue for its lock. A writer pauses 1, 2 and 5 ms between tries, and then ever longer."""
+_TURN_S = 0.01
+"""Longer than any pause within `_TRY_MS`."""
 _TAKE_LOCK = text(
     "SELECT set_config('lock_timeout', :wait, true), "
     f"set_config('idle_in_transaction_session_timeout', :silence, true), pg_advisory_xact_lock({_WRITE_LOCK})"
@@ -71,7 +73,7 @@ class Database:
         """
         with self._session() as session:
             if self.is_sqlite:
-                _begin_immediate(session, wait_s)
+                begin_writing(sqlite_connection(session), wait_s)
             else:
                 silence_s = 0 if is_long else SILENT_WRITER_S
                 session.execute(_TAKE_LOCK, {"wait": f"{wait_s:g}s", "silence": f"{silence_s:g}s"})
@@ -110,6 +112,27 @@ class Database:
             command.upgrade(options, "head")
 
 
+def sqlite_connection(session: Session) -> sqlite3.Connection:
+    connection = session.connection().connection.driver_connection
+    assert isinstance(connection, sqlite3.Connection)
+    return connection
+
+
+def begin_writing(connection: sqlite3.Connection, wait_s: float) -> None:
+    """Take SQLite's write lock. The wait is cut into short ones, so that no pause of a long job is missed."""
+    deadline = time.monotonic() + wait_s
+    connection.execute(f"PRAGMA busy_timeout = {_TRY_MS}")
+    try:
+        while not connection.in_transaction:
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise Unavailable(f"The database does not answer: {error}.") from error
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {1000 * _LOCK_WAIT_S}")
+
+
 def give_way() -> None:
     """Pause between two of a long job's transactions, so that a writer that is waiting gets the lock."""
     time.sleep(_TURN_S)
@@ -144,17 +167,6 @@ def _engine(url: str) -> Engine:
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin_immediate(session: Session, wait_s: float) -> None:
-    if wait_s == _LOCK_WAIT_S:
-        session.connection().exec_driver_sql("BEGIN IMMEDIATE")
-        return
-    session.execute(text(f"PRAGMA busy_timeout = {round(1000 * wait_s)}"))
-    try:
-        session.execute(text("BEGIN IMMEDIATE"))
-    finally:
-        session.execute(text(f"PRAGMA busy_timeout = {1000 * _LOCK_WAIT_S}"))
 
 
 def _first_line(error: DBAPIError) -> str:

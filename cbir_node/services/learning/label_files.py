@@ -43,6 +43,10 @@ class LabelLine:
     """The last four name a finding. They are as typed, and empty where the row has none."""
 
     @property
+    def names_finding(self) -> bool:
+        return bool(self.position or self.lobe or self.image)
+
+    @property
     def position_mm(self) -> tuple[float, ...] | None:
         """The position (x, y, z): empty where none was given, and None if it is not three numbers."""
         text = unicodedata.normalize("NFKC", self.position).replace("\N{MINUS SIGN}", "-").strip("()[] ")

@@ -20,7 +20,7 @@ from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.studies import StudyRow
 
 _MOST_NAMED = 20
-_READ_AT_ONCE, _WRITTEN_AT_ONCE = 1000, 200
+_READ_AT_ONCE, _WRITTEN_AT_ONCE = 1000, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +78,12 @@ def _store(node: Node, categories: Mapping[int, str]) -> int:
 
 
 def _look_up(session: Session, lines: Sequence[LabelLine]) -> _Known:
-    by_uid = studies.by_uids(session, {line.study_uid for line in lines})
-    by_accession = studies.by_accessions(session, {line.accession for line in lines if not line.study_uid})
+    whole = any(line.names_finding for line in lines)
+    by_uid = studies.by_uids(session, {line.study_uid for line in lines}, whole=whole)
+    accessions = {line.accession for line in lines if not line.study_uid}
+    by_accession = studies.by_accessions(session, accessions, whole=whole)
     ids = {study.id for own in (by_uid.values(), *by_accession.values()) for study in own}
-    return _Known(by_uid, by_accession, cases.standing_for_each(session, ids))
+    return _Known(by_uid, by_accession, cases.standing_for_each(session, ids, with_studies=False))
 
 
 def _cases(known: _Known, line: LabelLine, synonyms: Synonyms) -> list[CaseRow]:
@@ -95,7 +97,7 @@ def _cases(known: _Known, line: LabelLine, synonyms: Synonyms) -> list[CaseRow]:
     if not rows:
         raise Refused(f"the study has no case to label; it is {found[0].state}, with no finding.")
     whole = [row for row in rows if row.anchor is None]
-    if not (line.position or line.lobe or line.image) or not any(row.lesion_ids for row in rows):
+    if not line.names_finding or not any(row.lesion_ids for row in rows):
         if not whole and len(rows) > 1:
             raise Refused(f"the study has {len(rows)} findings. {HOW_TO_NAME}")
         return whole or rows

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import chardet
-import openpyxl
 
 from cbir_node.errors import Refused
 
@@ -19,6 +18,8 @@ MOST_BYTES = 200_000_000
 """Of the file, and of an XLSX file's contents. A million rows take a tenth of that."""
 _MOST_TITLE_ROWS = 30
 _MOST_COLUMNS = 500
+_KEPT_AS_TEXT = re.compile(r"""^(?:="(.*)"|'(.*))$""")
+"""Two ways to make Excel keep leading zeros."""
 
 Cells = Sequence[str]
 
@@ -31,12 +32,9 @@ class TableRow:
 
     def cell(self, column: int | None) -> str:
         """Return the text in a column, trimmed. It is empty where the row has no such column."""
-        text = (
-            self.cells[column].replace("\0", "").strip()
-            if column is not None and column < len(self.cells)
-            else ""
-        )
-        return re.sub(r"""^(?:="(.*)"|'(.*))$""", r"\1\2", text)  # two ways to make Excel keep zeros
+        if column is None or column >= len(self.cells):
+            return ""
+        return _KEPT_AS_TEXT.sub(r"\1\2", self.cells[column].replace("\0", "").strip())
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +102,8 @@ def _readings(path: Path) -> Iterator[Iterator[Cells]]:
 
 
 def _sheets(path: Path) -> Iterator[Iterator[Cells]]:
+    import openpyxl  # slow to import, and a CSV file does not need it
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:

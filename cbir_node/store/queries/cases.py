@@ -104,10 +104,12 @@ def standing_for(session: Session, study_id: int) -> list[CaseRow]:
     return standing_for_each(session, [study_id])[study_id]
 
 
-def standing_for_each(session: Session, study_ids: Collection[int]) -> dict[int, list[CaseRow]]:
+def standing_for_each(
+    session: Session, study_ids: Collection[int], *, with_studies: bool = True
+) -> dict[int, list[CaseRow]]:
     return {
         study_id: [row for row in rows if row.is_current and not row.is_in_pair]
-        for study_id, rows in involving_any(session, study_ids).items()
+        for study_id, rows in involving_any(session, study_ids, with_studies=with_studies).items()
     }
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, func, select
-from sqlalchemy.orm import InstrumentedAttribute, lazyload
+from sqlalchemy import ColumnElement, Select, delete, exists, func, select
+from sqlalchemy.orm import InstrumentedAttribute, lazyload, load_only
 
 from cbir_node.domain.states import UNFINISHED, Delivery, State
 from cbir_node.store.database import Session
@@ -12,7 +12,7 @@ from cbir_node.store.files.spool import Source
 from cbir_node.store.tables.archive import SightingRow, Step
 from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.reports import ReportObjectRow, ReportRow
-from cbir_node.store.tables.studies import ConflictRow, InstanceRow, SpoolFileRow, StudyRow
+from cbir_node.store.tables.studies import PATIENT_COLUMNS, ConflictRow, InstanceRow, SpoolFileRow, StudyRow
 
 _PAGE = 100
 
@@ -33,8 +33,8 @@ def by_uid(session: Session, uid: str) -> StudyRow | None:
     return session.scalar(select(StudyRow).where(StudyRow.uid == uid))
 
 
-def by_uids(session: Session, uids: Collection[str]) -> dict[str, StudyRow]:
-    return {row.uid: row for row in session.scalars(select(StudyRow).where(StudyRow.uid.in_(uids)))}
+def by_uids(session: Session, uids: Collection[str], *, whole: bool = True) -> dict[str, StudyRow]:
+    return {row.uid: row for row in session.scalars(_rows(whole).where(StudyRow.uid.in_(uids)))}
 
 
 def ids_by_uid(session: Session, uids: Collection[str]) -> Sequence[int]:
@@ -45,8 +45,10 @@ def by_accession(session: Session, accession: str) -> Sequence[StudyRow]:
     return by_accessions(session, [accession])[accession]
 
 
-def by_accessions(session: Session, accessions: Collection[str]) -> dict[str, list[StudyRow]]:
-    return _matching(session, StudyRow.accession, accessions)
+def by_accessions(
+    session: Session, accessions: Collection[str], *, whole: bool = True
+) -> dict[str, list[StudyRow]]:
+    return _matching(session, StudyRow.accession, accessions, whole)
 
 
 def by_patient_id(session: Session, patient_id: str) -> Sequence[StudyRow]:
@@ -70,8 +72,14 @@ def anchors_by_case_key(session: Session, keys: Collection[str]) -> dict[str, in
     return dict(session.execute(query).all())
 
 
+def _rows(whole: bool) -> Select[StudyRow]:
+    """Select whole studies, or only what names each and its state, which is several times quicker."""
+    brief = load_only(StudyRow.uid, StudyRow.accession, StudyRow.state, *PATIENT_COLUMNS)
+    return select(StudyRow) if whole else select(StudyRow).options(brief, lazyload(StudyRow.results))
+
+
 def _matching(
-    session: Session, column: InstrumentedAttribute[str], values: Collection[str]
+    session: Session, column: InstrumentedAttribute[str], values: Collection[str], whole: bool = True
 ) -> dict[str, list[StudyRow]]:
     """Find studies by each value of a column, as typed or, failing that, in the other letter case.
 
@@ -83,9 +91,7 @@ def _matching(
         for spelling in own:
             meant_by[spelling].append(typed)
     found: dict[str, list[StudyRow]] = {one: [] for one in values}
-    query = (
-        select(StudyRow).where(column.in_(meant_by)).order_by(StudyRow.day.desc().nulls_last(), StudyRow.id)
-    )
+    query = _rows(whole).where(column.in_(meant_by)).order_by(StudyRow.day.desc().nulls_last(), StudyRow.id)
     for study in session.scalars(query):
         for typed in meant_by[getattr(study, column.key)]:
             found[typed].append(study)
