@@ -14,6 +14,7 @@ app = typer.Typer()
 @app.command()
 def backup(folder: Annotated[Path, typer.Argument(help="New or empty. It will hold patient data.")]) -> None:
     """Take a consistent copy of everything, while the node runs."""
+    context.collect_garbage_seldom()
     from cbir_node.services.admin import backup
 
     say(f"Backed up the catalog and {backup.backup(context.node(), folder)} files to {folder}.")

@@ -108,7 +108,7 @@ def test_a_backup_whose_catalog_is_damaged_is_refused_and_the_node_stays_empty(q
 def test_a_study_that_is_purged_while_the_catalog_is_copied_is_whole_in_the_backup(
     quick, tmp_path, monkeypatch
 ):
-    copy_catalog, copy_files = copying.copy_catalog, backup._copy_files
+    write_catalog, copy_files = copying.write_catalog, backup._copy_files
 
     def arrive_after_the_files(*arguments):
         copy_files(*arguments)
@@ -117,12 +117,12 @@ def test_a_study_that_is_purged_while_the_catalog_is_copied_is_whole_in_the_back
 
     def purge_meanwhile(*arguments):
         assert purge_expired(quick.node, before=quick.time) == 1  # so the backup holds no lock
-        copy_catalog(*arguments)
+        write_catalog(*arguments)
 
     quick.configure(reports__send_to=None)
     with monkeypatch.context() as patch:
         monkeypatch.setattr(backup, "_copy_files", arrive_after_the_files)
-        patch.setattr(copying, "copy_catalog", purge_meanwhile)
+        patch.setattr(copying, "write_catalog", purge_meanwhile)
         backup.backup(quick.node, tmp_path / "backup")
     restored = QuickBench(tmp_path / "restored")
     backup.restore(restored.node, tmp_path / "backup")

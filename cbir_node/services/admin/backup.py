@@ -159,8 +159,7 @@ def _restore_catalog(node: Node, folder: Path) -> None:
 
 def _copy_catalog(node: Node, mirror: _Mirror, folder: Path) -> tuple[dict[str, int], list[str]]:
     """Copy the catalog into the backup. Give the spool files that it names by size, and its working sets."""
-    (folder / SQLITE_FILE).unlink(missing_ok=True)
-    with node.database.reading() as session, closing(Database(None, folder)) as target, ExitStack() as stack:
+    with node.database.reading() as session, ExitStack() as stack:
         # A crawl deletes spool files within seconds, so writers wait while the newest are opened.
         with node.database.writing():
             spooled = {f"{_SPOOL}/{name}": size for name, size in copying.named_spool_files(session).items()}
@@ -168,7 +167,7 @@ def _copy_catalog(node: Node, mirror: _Mirror, folder: Path) -> tuple[dict[str, 
             opened = {name: stack.enter_context(file) for name, file in islice(changed, _MOST_OPEN_FILES)}
         for name, file in opened.items():
             mirror.copy_open(name, file)
-        copying.copy_catalog(session, target)
+        copying.write_catalog(session, folder)
         return spooled, _working_sets(session)
 
 

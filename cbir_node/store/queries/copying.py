@@ -1,14 +1,15 @@
-"""The whole catalog, from one database to another of either kind."""
+"""Copies the whole catalog from one database to another of either kind."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import Table, delete, func, insert, select, text
 from sqlalchemy.exc import DatabaseError
 
 from cbir_node.errors import Refused, Unavailable
-from cbir_node.store.database import Database, Session
+from cbir_node.store.database import SQLITE_FILE, Database, Session, sqlite_connection
 from cbir_node.store.queries.counters import DATA_DIR
 from cbir_node.store.tables import (  # noqa: F401 - they add their tables to `Row`
     archive,
@@ -33,11 +34,24 @@ def copy_catalog(source: Session, target: Database) -> None:
     if target.is_sqlite and _is_sqlite(source):
         with target.reading() as session:
             require_empty(session)
-        _copy_pages(source, target)
+            session.connection().exec_driver_sql("COMMIT")  # the copy is a transaction of its own
+            _copy_pages(source, sqlite_connection(session))
     else:
         with target.writing(is_long=True) as session:
             require_empty(session)
             _copy_rows(source, session)
+
+
+def write_catalog(source: Session, folder: Path) -> None:
+    """Write what a session sees into a new SQLite file in a folder. One that is cut off is of no use."""
+    (folder / SQLITE_FILE).unlink(missing_ok=True)
+    if _is_sqlite(source):
+        with closing(sqlite3.connect(folder / SQLITE_FILE)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")  # with a log, each page would be written twice
+            _copy_pages(source, copy)
+    else:
+        with closing(Database(None, folder)) as target:
+            copy_catalog(source, target)
 
 
 def skip_ids(session: Session, count: int) -> None:
@@ -61,15 +75,11 @@ def is_sound(database: Database) -> bool:
         return False
 
 
-def _copy_pages(source: Session, target: Database) -> None:
-    with closing(target.engine.raw_connection()) as copy:
-        original = source.connection().connection.driver_connection
-        assert isinstance(original, sqlite3.Connection)
-        assert isinstance(copy.driver_connection, sqlite3.Connection)
-        try:
-            original.backup(copy.driver_connection)
-        except sqlite3.Error as error:
-            raise Unavailable(f"The catalog could not be copied: {error}.") from error
+def _copy_pages(source: Session, target: sqlite3.Connection) -> None:
+    try:
+        sqlite_connection(source).backup(target)
+    except sqlite3.Error as error:
+        raise Unavailable(f"The catalog could not be copied: {error}.") from error
 
 
 def _copy_rows(source: Session, target: Session) -> None:
