@@ -1,11 +1,13 @@
 """Wipes the traces of deleted rows from the database's files.
 
-SQLite zeroes what is deleted (`secure_delete`). But old copies of a row stay in its log, and in the gaps of
-pages that it has rearranged. Only `VACUUM` clears those, and other writers wait while it rewrites the file.
-PostgreSQL's `VACUUM` holds up nobody.
+SQLite zeroes a row that is deleted (`secure_delete`), but only where the row is then. When it moves rows
+between pages, it leaves their old bytes in the unused middle of a page (`rebuildPage` in its btree.c).
+Any table or index can hold such copies, and no query finds them. So only `VACUUM` is sure to clear them, and
+other writers wait while it rewrites the file. PostgreSQL's `VACUUM` holds up nobody.
 """
 
 import time
+from pathlib import Path
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
@@ -20,14 +22,29 @@ def wipe(database: Database) -> None:
     """Leave nothing of deleted rows in the files."""
     try:
         with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.exec_driver_sql("VACUUM")
             if database.is_sqlite:
+                _rewrite(connection)
                 _empty_log(connection)
+            else:
+                connection.exec_driver_sql("VACUUM")
     except (OperationalError, TimeoutError) as error:
         raise Unavailable(
             "The rows are deleted, but the database is too busy or its disk too full to wipe their traces. "
             "Run `forget --wipe` later."
         ) from error
+
+
+def _rewrite(connection: Connection) -> None:
+    """Run `VACUUM`, with its scratch copy of the catalog beside the catalog.
+
+    The system's temporary folder may be small, held in memory, or on a disk that is not encrypted.
+    """
+    folder = str(Path(connection.engine.url.database or "").parent).replace("'", "''")
+    connection.exec_driver_sql(f"PRAGMA temp_store_directory = '{folder}'")
+    try:
+        connection.exec_driver_sql("VACUUM")
+    finally:
+        connection.exec_driver_sql("PRAGMA temp_store_directory = ''")  # it holds for the whole process
 
 
 def _empty_log(connection: Connection) -> None:

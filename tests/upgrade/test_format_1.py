@@ -8,12 +8,13 @@ import pydicom
 import pytest
 
 from cbir_node.dicom.files.synthesis import SyntheticStudy
-from cbir_node.services.admin import backup
+from cbir_node.services.admin import backup, forget
 from cbir_node.services.admin.retrying import retry
 from cbir_node.services.delivery.sending import deliver_due
 from cbir_node.services.intake.do_not_fetch import is_forgotten
 from cbir_node.services.learning.background_jobs import queue_redescribing
 from cbir_node.services.search.records import status_records
+from cbir_node.store.database import SQLITE_FILE
 from cbir_node.store.queries import cases, corrections, models, verdicts
 from testkit import release
 from testkit.programs import storescp
@@ -93,6 +94,21 @@ def test_everything_is_there_under_the_same_keys(filled, held, tmp_path, databas
         deliver_due(node)
         assert received()[0] == pydicom.dcmread(filled / "report.dcm")
     assert bench.record(SyntheticStudy.numbered(1).uid)["state"] == "reported"
+
+
+def test_forgotten_patients_leave_no_byte_in_its_catalog(filled, held, tmp_path):
+    def traces(number):
+        study = SyntheticStudy.numbered(number)
+        content = b"".join(path.read_bytes() for path in (tmp_path / "data").glob(f"{SQLITE_FILE}*"))
+        words = study.patient.id, study.patient.name, study.accession, study.uid, *held["keys"][str(number)]
+        return [word for word in words if word.encode() in content]
+
+    node = opened(filled, held, tmp_path).node
+    assert all(map(traces, range(1, 8)))
+    for number in range(2, 7):  # the sixth patient has the seventh study too
+        forget.forget(node, forget.find_target(node, SyntheticStudy.numbered(number).patient.id), "test")
+    forget.wipe(node)
+    assert [number for number in range(1, 8) if traces(number)] == [1]
 
 
 def test_its_cases_are_shown_and_searched_and_new_studies_find_them(filled, held, tmp_path):

@@ -1,12 +1,10 @@
-"""Removing a patient or a study from everything that the node keeps."""
+"""Removes a patient or a study from everything that the node keeps."""
 
-import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cbir_node.dicom.files.instances import read_instance
-from cbir_node.dicom.report.objects import addressee
 from cbir_node.domain.patient import Patient
 from cbir_node.domain.reasons import Code, because
 from cbir_node.domain.states import UNFINISHED, Event
@@ -20,14 +18,12 @@ from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.node import Node
 from cbir_node.services.pipeline.erasure import erase, search_reports
 from cbir_node.services.search.study_keys import Ambiguous, find_studies
+from cbir_node.services.serve_lock import is_serving
 from cbir_node.services.states import change_state
 from cbir_node.store import wiping
 from cbir_node.store.database import Session
 from cbir_node.store.queries import archive_studies, backlog, erasure, outbox, studies
-from cbir_node.store.tables.jobs import Priority
 from cbir_node.store.tables.studies import StudyRow
-
-log = logging.getLogger(__name__)
 
 _MOST_WAIT_S = 60
 
@@ -79,7 +75,7 @@ def find_target(node: Node, typed: str, *, whole_patient: bool = False) -> Targe
 
 
 def forget(node: Node, target: Target, actor: str) -> None:
-    """Delete a patient's or a study's rows and files. Call `wipe` afterward to clear the free pages."""
+    """Delete a patient's or a study's rows and files. Call `wipe` afterward to clear their traces."""
     with node.database.reading() as session:
         searched = search_reports(session, target.uids)
     with node.database.writing(is_long=True) as session:
@@ -98,17 +94,19 @@ def forget(node: Node, target: Target, actor: str) -> None:
 def wipe(node: Node) -> None:
     """Rewrite the database without the traces of deleted rows.
 
-    Other writers wait meanwhile, so a sent study that is being analyzed may finish first.
+    On SQLite other writers wait meanwhile, so sent studies get up to a minute to be reported first.
     """
-    deadline = time.monotonic() + _MOST_WAIT_S
-    while _is_analyzing_sent_study(node) and time.monotonic() < deadline:
-        time.sleep(0.5)
+    if node.database.is_sqlite and is_serving(node):
+        deadline, until = time.monotonic() + _MOST_WAIT_S, node.now() + _MOST_WAIT_S
+        while _is_report_coming(node, until) and time.monotonic() < deadline:
+            time.sleep(0.5)
     wiping.wipe(node.database)
 
 
-def _is_analyzing_sent_study(node: Node) -> bool:
+def _is_report_coming(node: Node, until: float) -> bool:
     with node.database.reading() as session:
-        return backlog.any_running(session, Priority.REQUESTED)
+        is_leaving = bool(node.settings.reports.send_to and outbox.due(session, node.now(), 1))
+        return is_leaving or backlog.any_report_coming(session, until)
 
 
 def _catalogued(session: Session, typed: str) -> Sequence[StudyRow]:
@@ -165,6 +163,8 @@ def _drop_as_former(node: Node, session: Session, patient: Patient) -> None:
     for study in erasure.with_former_patients(session):
         former = study.identity.former
         if gone := [one for one in former if one.id != study.patient_id and _is_one(patient, one)]:
+            from cbir_node.dicom.report.objects import addressee  # slow to import, and seldom needed
+
             study.identity = replace(study.identity, former=tuple(one for one in former if one not in gone))
             for row in (row for report in outbox.reports(session, study.id)[1:] for row in report.objects):
                 if _is_one(patient, addressee(outbox.content(row))):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import aliased
 
-from cbir_node.domain.states import Delivery
+from cbir_node.domain.states import UNFINISHED, Delivery, State
 from cbir_node.store.database import Session
 from cbir_node.store.files.spool import Source
 from cbir_node.store.queries.outbox import UNDELIVERED
@@ -33,9 +33,11 @@ def waiting_jobs(session: Session, priority_below: int) -> tuple[int, float | No
     return count, oldest
 
 
-def any_running(session: Session, priority_below: int) -> bool:
-    is_running = JobRow.holder.is_not(None) & (JobRow.priority < priority_below)
-    return bool(session.scalar(select(exists().where(is_running))))
+def any_report_coming(session: Session, until: float) -> bool:
+    """Tell whether a sent study is queued or being analyzed, or its wait for images is over by then."""
+    is_ready = (StudyRow.state != State.RECEIVING) | (StudyRow.settles_at <= until)
+    is_coming = StudyRow.state.in_(UNFINISHED) & (StudyRow.source == Source.SENT) & is_ready
+    return bool(session.scalar(select(exists().where(is_coming))))
 
 
 def waiting_reports(session: Session) -> tuple[int, float | None]:
