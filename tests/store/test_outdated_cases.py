@@ -12,7 +12,7 @@ from testkit.sites import QuickBench
 from testkit.spots import series
 
 
-@pytest.mark.parametrize("find", [outdated_cases.outdated, outdated_cases.of_older_detector])
+@pytest.mark.parametrize("find", [outdated_cases.of_older_features, outdated_cases.of_older_detector])
 def test_a_batch_holds_the_next_outdated_cases_and_sorts_nothing(find, database_url, tmp_path):
     bench, queries = QuickBench(tmp_path, database__url=database_url), []
     bench.analyze(series(SyntheticStudy.numbered(1)))
@@ -24,8 +24,9 @@ def test_a_batch_holds_the_next_outdated_cases_and_sorts_nothing(find, database_
         session.execute(update(CaseRow).where(CaseRow.id == 8).values(is_current=False))
     event.listen(database.engine, "before_cursor_execute", lambda *given: queries.append(given[2:4]))
     with database.reading() as session:
-        assert [row.id for row in find(session, "nodule", 0, 4, 3)] == [6, 10, 12]
-        assert not find(session, "nodule", 0, 20, 3) and not find(session, "brain", 0, 0, 3)
+        for name, after, ids in (("nodule", 4, [6, 10, 12]), ("nodule", 20, []), ("brain", 0, [])):
+            assert [row.id for row in outdated_cases.next_after(session, find(name, 0), after, 3)] == ids
+            assert outdated_cases.any_after(session, find(name, 0), after) == bool(ids)
         if database.is_sqlite:
             query, values = next(one for one in queries if "ORDER BY cases.id" in one[0])
             plan = session.connection().exec_driver_sql(f"EXPLAIN QUERY PLAN {query}", values).all()

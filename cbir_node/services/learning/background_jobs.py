@@ -3,6 +3,7 @@
 import logging
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cbir_node.analyses.contract import Analysis, Appraises, Redescribes
@@ -13,6 +14,7 @@ from cbir_node.services.learning.training import train
 from cbir_node.services.node import Node
 from cbir_node.services.search.index import embed_case
 from cbir_node.services.search.similar_cases import load_case
+from cbir_node.store.database import Session
 from cbir_node.store.files.spool import Source
 from cbir_node.store.queries import archive_studies, cases, counters, jobs, models, outdated_cases
 from cbir_node.store.queries.jobs import Lease
@@ -51,18 +53,22 @@ def run_training(node: Node, lease: Lease) -> None:
 
 def queue_redescribing(node: Node) -> None:
     for analysis in node.analyses.values():
-        if _outdated(node, analysis):
+        with node.database.reading() as session:
+            is_due = outdated_cases.any_after(session, _outdated(analysis), _last_done(session, analysis))
+        if is_due:
             with node.database.writing() as session:
                 if not jobs.find(session, REDESCRIBE, _subject(analysis.name)):
                     jobs.enqueue(session, REDESCRIBE, _subject(analysis.name), Priority.INDEXED, node.now())
 
 
 def run_redescribing(node: Node, lease: Lease) -> None:
-    analysis = _analysis(node, lease)
-    rows = _outdated(node, analysis) if analysis else []
-    for row in rows:
-        assert analysis is not None
-        _redescribe(node, lease, analysis, row)
+    rows: Sequence[CaseRow] = []
+    if analysis := _analysis(node, lease):
+        with node.database.reading() as session:
+            after = _last_done(session, analysis)
+            rows = outdated_cases.next_after(session, _outdated(analysis), after, _BATCH)
+        for row in rows:
+            _redescribe(node, lease, analysis, row)
     with node.database.writing() as session:
         job = jobs.held(session, lease)
         if analysis and rows:
@@ -109,13 +115,15 @@ def _leave_to_the_crawl(node: Node, row: CaseRow) -> None:
             sighting.is_forced = True
 
 
-def _outdated(node: Node, analysis: Analysis) -> list[CaseRow]:
-    with node.database.reading() as session:
-        after = counters.value(session, _bookmark(REDESCRIBE, analysis))
-        if isinstance(analysis, Appraises):
-            version = DECLARATIONS[analysis.name].detector_version
-            return list(outdated_cases.of_older_detector(session, analysis.name, version, after, _BATCH))
-        return list(outdated_cases.outdated(session, analysis.name, analysis.feature_version, after, _BATCH))
+def _outdated(analysis: Analysis) -> outdated_cases.Outdated:
+    if isinstance(analysis, Appraises):
+        return outdated_cases.of_older_detector(analysis.name, DECLARATIONS[analysis.name].detector_version)
+    return outdated_cases.of_older_features(analysis.name, analysis.feature_version)
+
+
+def _last_done(session: Session, analysis: Analysis) -> int:
+    """Read the id of the last case that the job has dealt with."""
+    return counters.value(session, _bookmark(REDESCRIBE, analysis))
 
 
 def _bookmark(kind: str, analysis: Analysis) -> str:

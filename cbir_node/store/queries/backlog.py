@@ -15,12 +15,13 @@ from cbir_node.store.tables.studies import StudyRow
 
 _Later = aliased(ReportRow)
 _IS_REPLACED = exists().where(_Later.study_id == ReportRow.study_id, _Later.revision > ReportRow.revision)
+_IS_KEPT = ReportRow.id.in_(
+    select(ReportObjectRow.report_id).where(ReportObjectRow.delivery == Delivery.KEPT)
+)
 _WITH_KEPT_REPORT = (
     select(ReportRow.study_id)
-    .distinct()
-    .join(ReportObjectRow)
     .join(StudyRow, StudyRow.id == ReportRow.study_id)
-    .where(ReportObjectRow.delivery == Delivery.KEPT, StudyRow.source == Source.SENT, ~_IS_REPLACED)
+    .where(_IS_KEPT, StudyRow.source == Source.SENT, ~_IS_REPLACED)
 )
 
 

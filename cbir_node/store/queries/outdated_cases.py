@@ -1,6 +1,7 @@
 """Finds the cases of an older version, and stores their new descriptors."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Select, select
 
@@ -11,34 +12,37 @@ from cbir_node.store.tables.cases import CaseRow
 from cbir_node.store.tables.results import ResultRow
 
 
-def outdated(
-    session: Session, analysis: str, feature_version: int, after: int, most: int
-) -> Sequence[CaseRow]:
-    """List the next cases, by id, whose descriptors are of an older version."""
-    is_outdated = (CaseRow.analysis == analysis) & (CaseRow.feature_version < feature_version)
-    return _next(session, select(CaseRow), is_outdated, after, most)
+class Outdated(NamedTuple):
+    """A way to find an analysis's outdated cases."""
+
+    query: Select[CaseRow]
+    condition: ColumnElement[bool]
 
 
-def of_older_detector(
-    session: Session, analysis: str, detector_version: int, after: int, most: int
-) -> Sequence[CaseRow]:
-    """List the next cases, by id, that an older detector found."""
+def of_older_features(analysis: str, feature_version: int) -> Outdated:
+    is_older = (CaseRow.analysis == analysis) & (CaseRow.feature_version < feature_version)
+    return Outdated(select(CaseRow), is_older)
+
+
+def of_older_detector(analysis: str, detector_version: int) -> Outdated:
     is_own = (ResultRow.study_id == CaseRow.study_id) & (ResultRow.analysis == CaseRow.analysis)
-    is_outdated = (ResultRow.analysis == analysis) & (ResultRow.detector_version < detector_version)
-    return _next(session, select(CaseRow).join(ResultRow, is_own), is_outdated, after, most)
+    is_older = (ResultRow.analysis == analysis) & (ResultRow.detector_version < detector_version)
+    return Outdated(select(CaseRow).join(ResultRow, is_own), is_older)
 
 
-def _next(
-    session: Session, query: Select[CaseRow], is_outdated: ColumnElement[bool], after: int, most: int
-) -> Sequence[CaseRow]:
-    """Ask an index whether any case is left, and then read the table in the order of its ids.
+def any_after(session: Session, outdated: Outdated, after: int) -> bool:
+    """Tell whether a current case with a higher id is outdated. An index answers that."""
+    query = outdated.query.where(outdated.condition, CaseRow.is_current, CaseRow.id > after)
+    return bool(session.scalar(select(query.exists())))
 
-    `IS TRUE` hides the index from the second query. With it, SQLite sorts all that are left for each batch.
+
+def next_after(session: Session, outdated: Outdated, after: int, most: int) -> Sequence[CaseRow]:
+    """List the next current cases, by id, that are outdated.
+
+    `IS TRUE` hides the index on the versions. With it, SQLite would sort all that are left for each batch.
     """
-    query = query.where(CaseRow.is_current, CaseRow.id > after)
-    if not session.scalar(select(query.where(is_outdated).exists())):
-        return []
-    return session.scalars(query.where(is_outdated.is_(True)).order_by(CaseRow.id).limit(most)).all()
+    query = outdated.query.where(outdated.condition.is_(True), CaseRow.is_current, CaseRow.id > after)
+    return session.scalars(query.order_by(CaseRow.id).limit(most)).all()
 
 
 def renew(
