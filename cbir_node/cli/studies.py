@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,19 +12,19 @@ from cbir_node.cli.archive import show_crawls
 from cbir_node.cli.context import KEY_HELP, AsJson, Key, operator
 from cbir_node.cli.display import print_json, say, show_study, status_table, table
 from cbir_node.domain.kinds import Decision
+from cbir_node.domain.states import State
 
 if TYPE_CHECKING:
     from cbir_node.services.node import Node
 
 app = typer.Typer()
-StateName = Literal["receiving", "queued", "analyzing", "analyzed", "reported", "not_eligible", "failed"]
 _TABLE_ROWS = 40
 
 
 @app.command()
 def status(
     as_json: AsJson = False,
-    state: Annotated[StateName | None, typer.Option(help="Only the studies in this state.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only the studies in this state.")] = None,
     limit: Annotated[
         int | None,
         typer.Option(min=1, help=f"The latest so many. Default: {_TABLE_ROWS}, and all with --json."),

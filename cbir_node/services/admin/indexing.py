@@ -1,4 +1,4 @@
-"""Adding the studies in folders as prior cases. They take the same path as sent ones, but get no report."""
+"""Adds the studies in folders as prior cases. They take the same path as sent ones, but get no report."""
 
 import multiprocessing
 import time

@@ -1,4 +1,4 @@
-"""Fitting a model on the site's cases, and letting it go live only if it is no worse than the current one."""
+"""Fits a model on the site's cases, and lets it go live only if it is no worse than the current one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
