@@ -49,16 +49,15 @@ def _save(file: BinaryIO, arrays: _Arrays) -> None:
 
 def _load(path: Path) -> _Arrays:
     """Read what `np.load` does, but inflate with libdeflate, which is three times as quick as zlib."""
-    content = path.read_bytes()
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with zipfile.ZipFile(path) as archive:
         entries = {one.filename.removesuffix(".npy"): one for one in archive.infolist()}
 
     def array(name: str) -> NDArray[Any]:
         entry = entries[name]
-        start = (
-            entry.header_offset + _ZIP_ENTRY.size + sum(_ZIP_ENTRY.unpack_from(content, entry.header_offset))
-        )
-        file: bytes | bytearray = content[start : start + entry.compress_size]
+        with path.open("rb") as source:
+            source.seek(entry.header_offset)
+            source.seek(sum(_ZIP_ENTRY.unpack(source.read(_ZIP_ENTRY.size))), os.SEEK_CUR)
+            file: bytes | bytearray = source.read(entry.compress_size)
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             file = imagecodecs.deflate_decode(file, raw=True, out=entry.file_size)
         if imagecodecs.deflate_crc32(file) != entry.CRC:

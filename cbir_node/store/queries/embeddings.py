@@ -1,6 +1,8 @@
 """What each model makes of each case, stored so that loading the index computes nothing."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import safetensors.numpy
@@ -18,7 +20,14 @@ def pack(blocks: Blocks) -> bytes:
 
 
 def unpack(content: bytes) -> Blocks:
-    return safetensors.numpy.load(content)
+    """Read what `pack` wrote. Most cases have the same header, which is parsed once for them all."""
+    own, start = bytearray(content), 8 + int.from_bytes(content[:8], "little")
+    return {name: np.ndarray(shape, "<f4", own, start + at) for name, shape, at in _layout(content[8:start])}
+
+
+@lru_cache(maxsize=1024)
+def _layout(header: bytes) -> list[tuple[str, list[int], int]]:
+    return [(name, one["shape"], one["data_offsets"][0]) for name, one in json.loads(header).items()]
 
 
 def replace(session: Session, case_id: int, model_version: str, blocks: Blocks) -> None:
