@@ -40,6 +40,11 @@ class Patient:
     def has_id(self) -> bool:
         return _letters(self.id) not in _PLACEHOLDERS
 
+    @property
+    def is_known_by_birth(self) -> bool:
+        """Whether an alias rests on the birth date. A placeholder date, which thousands share, gives none."""
+        return bool(self._birth_date and self._names)
+
     def is_same(self, other: "Patient") -> bool:
         """Apply the narrow rule for joining two studies: one issuer, one ID, and nothing that conflicts."""
         return self.has_id and self.issuer == other.issuer and not self.conflicts_with(other)

@@ -28,12 +28,16 @@ class Dossier:
         return row.study_id == study.id or self._is_about(self.patient_of(row), study.patient)
 
     def patient_of(self, row: HistoryRow) -> Patient:
-        return next((study.patient for study in self.studies if study.id == row.study_id), row.patient)
+        return self._patients.get(row.study_id) or row.patient
+
+    @cached_property
+    def _patients(self) -> dict[int | None, Patient]:
+        return {study.id: study.patient for study in self.studies}
 
     @cached_property
     def _is_about(self) -> Callable[[Patient, Patient], bool]:
         """Most entries state the same patient, so each answer is remembered."""
-        return cache(partial(is_about, holders={study.patient for study in self.studies}))
+        return cache(partial(is_about, holders=set(self._patients.values())))
 
 
 def dossiers(session: Session, wanted: Sequence[StudyRow]) -> dict[int, Dossier]:
@@ -52,5 +56,6 @@ def _name(study: StudyRow) -> str | int:
 
 def reports_on(row: HistoryRow, study: StudyRow) -> bool:
     """Tell whether an entry of the study's patient is the report of that very study."""
-    is_named = row.study_id == study.id or not {study.uid, study.accession}.isdisjoint(row.study_keys)
-    return is_named and row.kind in (Kind.RADIOLOGY, Kind.REPORT)
+    return row.kind in (Kind.RADIOLOGY, Kind.REPORT) and (
+        row.study_id == study.id or not {study.uid, study.accession}.isdisjoint(row.study_keys)
+    )

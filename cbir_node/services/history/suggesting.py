@@ -132,11 +132,15 @@ def _nearest_studies(row: HistoryRow, dossier: Dossier) -> dict[str, StudyRow]:
     """Choose for each analysis the study that an entry reports on, or the last before it, or the next."""
     ranked = []
     for study in dossier.studies:
-        days = 0 if reports_on(row, study) else _days(row, study)
-        if days is not None and days in _PROPOSED_DAYS and dossier.belongs(row, study):
-            ranked.append(((not reports_on(row, study), days < 0, abs(days), -study.id), study))
-    ranked.sort(key=lambda pair: pair[0], reverse=True)
-    return {result.analysis: study for _, study in ranked for result in study.results}
+        days = 0 if (is_own := reports_on(row, study)) else _days(row, study)
+        if days is not None and days in _PROPOSED_DAYS:
+            ranked.append(((not is_own, days < 0, abs(days), -study.id), study))
+    nearest: dict[str, StudyRow] = {}
+    for _, study in sorted(ranked, key=lambda pair: pair[0]):
+        analyses = [result.analysis for result in study.results if result.analysis not in nearest]
+        if analyses and dossier.belongs(row, study):
+            nearest |= dict.fromkeys(analyses, study)
+    return nearest
 
 
 def _days(row: HistoryRow, study: StudyRow) -> int | None:

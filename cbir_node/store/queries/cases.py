@@ -70,7 +70,7 @@ def searchable_by_ids(session: Session, ids: Collection[int]) -> dict[int, CaseR
 
 def of_patient(session: Session, study: StudyRow) -> list[int]:
     """List the ids of the cases of everyone who might be this study's patient."""
-    own = [other.id for other in scans.studies_of_patient(session, study)]
+    own = list(scans.studies_of_patient(session, study))
     return list(session.scalars(select(CaseRow.id).where(CaseRow.study_id.in_(own))))
 
 

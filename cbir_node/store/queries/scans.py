@@ -1,11 +1,28 @@
 """The digests of studies' pixels, which show one scan under two patients."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import Executable, bindparam, delete, select
 
+from cbir_node.domain.patient import Patient
 from cbir_node.store.database import Session
-from cbir_node.store.tables.studies import ScanRow, StudyRow
+from cbir_node.store.tables.studies import PATIENT_COLUMNS, ScanRow, StudyRow, study_aliases
+
+# Every search runs these, and building a query takes longer than running it.
+_DIGESTS = select(ScanRow.digest).where(ScanRow.study_id == bindparam("id"))
+_OWNERS = select(ScanRow.study_id).where(ScanRow.digest.in_(bindparam("digests")))
+_STATED = select(StudyRow.id, StudyRow.scans, *PATIENT_COLUMNS)
+_WITH_SCANS = _STATED.where(StudyRow.id.in_(_OWNERS))
+_NEAR = _STATED.where(
+    StudyRow.patient_id.in_(bindparam("ids")) | StudyRow.birth_date.in_(bindparam("births"))
+)
+
+
+class _Stated(NamedTuple):
+    id: int
+    patient: Patient
+    scans: str | None
 
 
 def replace(session: Session, study_id: int, digests: Collection[str]) -> None:
@@ -13,30 +30,36 @@ def replace(session: Session, study_id: int, digests: Collection[str]) -> None:
     session.add_all(ScanRow(study_id=study_id, digest=digest) for digest in digests)
 
 
-def studies_of_patient(session: Session, study: StudyRow, digests: Collection[str] = ()) -> list[StudyRow]:
-    """List every study that might be of this one's patient, whichever ID a copy of a scan came under.
+def studies_of_patient(
+    session: Session, study: StudyRow, digests: Collection[str] = ()
+) -> dict[int, frozenset[str]]:
+    """Find every study that might be of this one's patient, whichever ID a copy of a scan came under.
 
-    `digests` are of further scans of the study, which no analysis has used.
+    Gives each one's aliases, by its id. `digests` are of the study's scans that no analysis has used.
     """
-    own_scans = select(ScanRow.digest).where(ScanRow.study_id == study.id)
-    copies = [study, *_with_scans(session, [*session.scalars(own_scans), *digests])]
-    aliases = frozenset[str]().union(*(one.aliases for one in copies))
-    ids = {spelled for one in copies for spelled in _spellings(one.patient_id)} - {""}
-    is_near = StudyRow.patient_id.in_(ids) | StudyRow.birth_date.in_(
-        {one.birth_date for one in copies} - {""}
-    )
-    own = [one for one in session.scalars(select(StudyRow).where(is_near)) if aliases & one.aliases]
+    stated = _Stated(study.id, study.patient, study.scans)
+    copies = [
+        stated,
+        *_read(session, _WITH_SCANS, digests=[*session.scalars(_DIGESTS, {"id": study.id}), *digests]),
+    ]
+    aliases = frozenset[str]().union(*(study_aliases(*one) for one in copies))
+    ids = {spelled for one in copies for spelled in _spellings(one.patient.id)} - {""}
+    births = {one.patient.birth_date for one in copies if one.patient.is_known_by_birth}
+    near = _read(session, _NEAR, ids=list(ids), births=list(births))
+    own = [one for one in near if aliases & study_aliases(*one)]
     scans = {digest for one in own for digest in (one.scans or "").split()}
-    return list({one.id: one for one in (*copies, *own, *_with_scans(session, scans))}.values())
+    return {
+        one.id: study_aliases(*one)
+        for one in (*copies, *own, *_read(session, _WITH_SCANS, digests=list(scans)))
+    }
 
 
 def aliases_of_patient(session: Session, study: StudyRow, digests: Collection[str] = ()) -> frozenset[str]:
-    return study.aliases.union(*(one.aliases for one in studies_of_patient(session, study, digests)))
+    return study.aliases.union(*studies_of_patient(session, study, digests).values())
 
 
-def _with_scans(session: Session, digests: Collection[str]) -> Sequence[StudyRow]:
-    owners = select(ScanRow.study_id).where(ScanRow.digest.in_(digests))
-    return session.scalars(select(StudyRow).where(StudyRow.id.in_(owners))).all()
+def _read(session: Session, query: Executable, **values: list[str]) -> list[_Stated]:
+    return [_Stated(one, Patient(*fields), scans) for one, scans, *fields in session.execute(query, values)]
 
 
 def _spellings(patient_id: str) -> tuple[str, ...]:
