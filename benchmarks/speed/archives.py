@@ -20,6 +20,14 @@ from testkit.sites import Site
 from testkit.studies import images_of, pet_ct, write
 
 _SIZES = (100, 100_000)
+_PAGES = (
+    *("/", "/?label=benign&order=oldest", "/lookup?accession=ACC01000", "/lookup?q=copy", "/mark/{id}"),
+    *("/history/{key}", "/review", "/admin", "/session", "/health", "/ready", "/metrics"),
+)
+_ROUTES = (
+    *("studies", "studies?accession=ACC01000", "studies/{id}/slices/9", "findings.csv?sent=true"),
+    *("cases/{key}/voxels", "cases/{key}/pictures/0", "cases/{key}/history", "conflicts", "audit"),
+)
 
 Timings = Iterator[tuple[str, str]]
 
@@ -96,12 +104,9 @@ def _web(site: Site, repeats: int) -> Timings:
         "match": record["similar"][0]["key"],
         "id": chest["log_id"],
     }
-    pages = ("/", "/lookup?accession=ACC01000", "/mark/{id}", "/admin", "/health", "/ready", "/metrics")
-    routes = ("studies", "studies?accession=ACC01000", "studies/{id}/slices/9", "cases/{key}/voxels")
-    requests: dict[str, object] = dict.fromkeys(
-        (*pages, *(f"/api/{route}" for route in (*routes, "cases/{key}/pictures/0", "audit")))
-    )
+    requests: dict[str, object] = dict.fromkeys((*_PAGES, *(f"/api/{route}" for route in _ROUTES)))
     requests |= {
+        "POST /api/studies/{id}/search": {"stroke_mm": [chest["findings"][0]["center_mm"]]},
         "PUT /api/cases/{key}/label": {"label": "benign"},
         "PUT /api/cases/{key}/feedback/{match}": {"similar": True},
         "POST /api/studies/{id}/corrections": {
