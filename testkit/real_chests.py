@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir_node.analyses.chest.lungs import LEFT, RIGHT, find_lungs
+from cbir_node.analyses.chest.lungs import LEFT, RIGHT, STEP_MM, find_lungs
 from cbir_node.demo.phantoms.chest import Chest, Landmarks, Part, at_height
 from cbir_node.demo.phantoms.shapes import offsets
 from cbir_node.imaging import masks
@@ -33,9 +33,8 @@ def real_chest(name: str) -> Chest:
     ct = ct.cropped(ct.grid.box((-195, -150, -215), (195, 140, 145)))
     lungs = find_lungs(ct)
     assert lungs is not None
-    sides = [
-        resample(lungs.sides.with_values(lungs.envelope(side, 7)), ct.grid).values for side in (RIGHT, LEFT)
-    ]
+    filled = (masks.closed(lungs.sides.values == side, STEP_MM, 7) for side in (RIGHT, LEFT))
+    sides = [resample(lungs.sides.with_values(one), ct.grid).values for one in filled]
     marks = Landmarks.of(points)
 
     x, y, z = offsets(ct.grid, (slice(None), slice(None), slice(None)))

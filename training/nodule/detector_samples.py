@@ -115,8 +115,10 @@ def _lungs(ct: Volume) -> Lungs:
 
 def _wide_region(lungs: Lungs) -> Volume:
     """More than the node searches, so that the networks also learn to pass over the spine and the hila."""
-    envelope = lungs.envelope(RIGHT, _DEEPEST_DENT_MM) | lungs.envelope(LEFT, _DEEPEST_DENT_MM)
-    return lungs.sides.with_values(masks.dilated(envelope, STEP_MM, 1.5 * STEP_MM))
+    right, left = (
+        masks.closed(lungs.sides.values == side, STEP_MM, _DEEPEST_DENT_MM) for side in (RIGHT, LEFT)
+    )
+    return lungs.sides.with_values(masks.dilated(right | left, STEP_MM, 1.5 * STEP_MM))
 
 
 def _plant_crops(planter: CropPlanter, crops: Sequence[Crop], rng: np.random.Generator) -> list[Volume]:

@@ -25,6 +25,7 @@ from cbir_node.analyses.thorax.training import Cases, with_topics
 from cbir_node.demo.phantoms.chest_study import ChestStudy, Lesion
 from cbir_node.imaging.resampling import resample
 from cbir_node.retrieval.model import Model
+from cbir_node.retrieval.quality import at_most
 from testkit.chests import scene_of
 from testkit.parallel import in_parallel
 from testkit.real_chests import SEEN
@@ -144,11 +145,22 @@ def twins(patients: NDArray[np.int64]) -> NDArray[np.intp]:
     return np.where(same.any(axis=1), same.argmax(axis=1), -1)
 
 
+def unrelated_distance(cases: Cases, weights: NDArray[np.float32]) -> float:
+    """Find the distance at which two studies count as unrelated.
+
+    It lies just beyond the pairs that differ in only one of side, site and nodes, which are a quarter.
+    """
+    sample = at_most(np.arange(len(cases.labels)), 500)
+    labels, patients = cases.labels[sample], cases.patients[sample]
+    unrelated = (labels[:, None] != labels) & (patients[:, None] != patients)
+    return float(np.percentile(cases.matrix(weights, sample, sample)[unrelated], 30))
+
+
 def fit_model(examples: Sequence[Example]) -> Model:
     cases, everyone = Cases(examples), np.arange(len(examples))
     weights = cases.learn(everyone, PRIOR, _STIFFNESS, twins(cases.patients))
     manifest = {"fitted_on": ["synthetic chests"], "studies": len(examples), "weights": "shipped"}
-    own = Model({"weights": weights}, manifest | {"unrelated": cases.unrelated_distance(weights, everyone)})
+    own = Model({"weights": weights}, manifest | {"unrelated": unrelated_distance(cases, weights)})
     return with_topics(own, cases, own)
 
 

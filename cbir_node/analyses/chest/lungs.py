@@ -48,10 +48,6 @@ class Lungs:
         """The lowest and the highest (x, y, z) of the lungs, as (2, 3)."""
         return self.sides.cropped(masks.bounding_box(self.sides.values > 0)).grid.bounds_mm
 
-    def envelope(self, side: int, radius_mm: float) -> Mask:
-        """Return one lung with its dents filled: the hilum, and pleural lesions of up to this radius."""
-        return masks.closed(self.sides.values == side, STEP_MM, radius_mm)
-
 
 def find_lungs(ct: Volume) -> Lungs | None:
     """Find the aerated lungs, or a part of them. None where no lung is in view."""

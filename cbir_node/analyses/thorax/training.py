@@ -18,7 +18,6 @@ from cbir_node.retrieval.triplets import learn_weights
 _MOST_CASES = 3000
 _SITE_STIFFNESS = 1e-2
 """How firmly a site's weights are held to the shipped ones. Its labels are few, and say nothing of side."""
-_UNRELATED_PERCENTILE = 30
 _TOPIC_WEIGHTS = (0.0, 0.05, 0.15, 0.3)
 """Without labels the first is taken: nothing then shows that the topics help."""
 
@@ -49,16 +48,6 @@ class Cases:
             return np.array([similarity.terms(weights, blocks[one], blocks[other]) for other in others])
 
         return learn_weights(terms, self.labels[cases], self.patients[cases], prior, stiffness, twins=twins)
-
-    def unrelated_distance(self, weights: Floats, cases: Indices) -> float:
-        """Find the distance at which two studies count as unrelated.
-
-        It lies just beyond the pairs that differ in only one of side, site and nodes, which are a quarter.
-        """
-        sample = at_most(cases, 500)
-        labels, patients = self.labels[sample], self.patients[sample]
-        unrelated = (labels[:, None] != labels) & (patients[:, None] != patients)
-        return float(np.percentile(self.matrix(weights, sample, sample)[unrelated], _UNRELATED_PERCENTILE))
 
 
 def fit(shipped: Model, examples: Sequence[Example]) -> Model:
