@@ -58,7 +58,10 @@ def copy_of(study: str, number: int, folder: Path) -> Copy:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch.rename(target)
         os.sync()
-    return Copy(study_uid, sorted(target.iterdir()))
+    paths = sorted(target.iterdir())
+    for path in paths:
+        path.read_bytes()  # or whichever side is sent them first would wait for the disk
+    return Copy(study_uid, paths)
 
 
 def send(port: int, paths: Sequence[Path], associations: int = 1) -> float:
