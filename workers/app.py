@@ -60,8 +60,16 @@ def do_work() -> None:
             _ring_for_more()
             work.run(node(), lease)
             _ring_for_more()
+            _freeze_imports(lease.kind)
     except Unavailable as error:
         log.warning("%s", error)
+
+
+@cache
+def _freeze_imports(_: str) -> None:
+    """Spare the garbage collector all that the first job of a kind has imported and compiled."""
+    gc.collect()
+    gc.freeze()
 
 
 def tick() -> None:

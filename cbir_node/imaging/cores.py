@@ -6,6 +6,7 @@ on one thread, so every sum is made in the same order, and the result is the sam
 
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,8 @@ Second = TypeVar("Second")
 
 _MOST_CORES = 8
 """For one study. More would mostly wait for the interpreter, and each needs memory."""
+_TURN_S = 0.0003
+"""A thread that is back from a kernel waits this long for the interpreter, and by default 5 ms."""
 _SLAB_VOXELS = 150_000
 """About a millisecond of work, which is several times the cost of starting a thread."""
 
@@ -63,6 +66,8 @@ def using_cores(count: int) -> Iterator[None]:
 
     Several cores get one thread more than their number, so that three long pieces leave none of two idle.
     """
+    if count > 1:
+        sys.setswitchinterval(_TURN_S)
     with _spare.added(count if count > 1 else 0):
         yield
 

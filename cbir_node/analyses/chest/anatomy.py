@@ -1,7 +1,7 @@
 """The anatomy of a chest, as the nodule and the thorax analysis share it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from cbir_node.analyses.chest.lungs import (
 )
 from cbir_node.analyses.chest.tissues import NETWORKS, Shares, tissue_shares
 from cbir_node.imaging import masks
+from cbir_node.imaging.cores import Once
 from cbir_node.imaging.masks import Mask
 from cbir_node.imaging.runs import Pieces
 from cbir_node.imaging.volume import Volume
@@ -65,6 +66,7 @@ class ChestAnatomy:
     """These two are the probabilities of their `Tissue`."""
     other: Volume
     """The probability of anything else that is dense: wall, mediastinum, abdomen or fluid."""
+    _lobes: Once[Volume] = field(default_factory=Once, init=False)
 
     def mask(self, *parts: Part) -> Volume:
         return self.parts.with_values(masks.among(self.parts.values, *parts))
@@ -88,9 +90,12 @@ class ChestAnatomy:
     def coverage(self) -> Coverage:
         return coverage_of(self.lungs)
 
-    @cached_property
+    @property
     def lobes(self) -> Volume:
         """The keys of `LOBES` wherever `sides` is not 0."""
+        return self._lobes.get(self._find_lobes)
+
+    def _find_lobes(self) -> Volume:
         carina_mm = self.lungs.carina_mm
         if carina_mm is None or self.coverage.cuts_apex:
             low_mm, high_mm = self.sides.cropped(masks.bounding_box(self.sides.values > 0)).grid.bounds_mm
