@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from cbir_node.dicom.volumes.stacks import Stack
 from cbir_node.imaging.masks import bounding_box
 from cbir_node.imaging.resampling import resample
-from cbir_node.imaging.volume import Volume
+from cbir_node.imaging.volume import Grid, Volume
 
 Patch = tuple[tuple[slice, slice], NDArray[np.bool_]]
 """The rows and columns of a window of one slice, and the mask's pixels in it."""
@@ -19,17 +19,19 @@ def patches(mask: Volume, stack: Stack) -> Iterator[tuple[int, Patch]]:
     if not mask.values.any():
         return
     mask = mask.cropped(bounding_box(mask.values))
-    corners_mm, reach_mm = mask.grid.corners_mm, mask.grid.spacing_mm.max()
-    normal = stack.frames[0].normal
-    low_mm, high_mm = (corners_mm @ normal).min() - reach_mm, (corners_mm @ normal).max() + reach_mm
-    for place, frame in enumerate(stack.frames):
-        if low_mm <= frame.position_mm @ normal <= high_mm:
-            matrix = np.eye(4)
-            matrix[:3] = np.column_stack([normal, *frame.steps_mm, frame.position_mm])
-            plane = Volume(np.broadcast_to(False, (1, *frame.shape)), matrix)
-            _, rows, columns = plane.grid.box(
-                corners_mm.min(axis=0) - reach_mm, corners_mm.max(axis=0) + reach_mm
-            )
-            window = plane.cropped((slice(None), rows, columns))
-            if window.values.size and (pixels := resample(mask, window.grid).values[0]).any():
-                yield place, ((rows, columns), pixels)
+    reach_mm = mask.grid.spacing_mm.max()
+    low_mm, high_mm = mask.grid.bounds_mm + np.array([[-reach_mm], [reach_mm]])
+    for first, grid in _runs_of_frames(stack):
+        slices, rows, columns = box = grid.box(low_mm, high_mm)
+        window = Volume(np.broadcast_to(False, grid.shape), grid.index_to_patient_mm).cropped(box)
+        if window.values.size:
+            for place, pixels in enumerate(resample(mask, window.grid).values, first + int(slices.start)):
+                if pixels.any():
+                    yield place, ((rows, columns), pixels)
+
+
+def _runs_of_frames(stack: Stack) -> list[tuple[int, Grid]]:
+    """Give the first place and the grid of each run of frames that lie on one."""
+    if stack.slices.is_regular:
+        return [(0, stack.slices.grid)]
+    return [(place, frame.grid()) for place, frame in enumerate(stack.frames)]

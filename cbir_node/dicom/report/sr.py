@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import highdicom as hd
 import numpy as np
@@ -33,8 +34,10 @@ _PROCEDURES = {
     "CT": Code("25045-6", "LN", "CT unspecified body region"),
     "MR": Code("25056-3", "LN", "MRI unspecified body region"),
 }
-_COMMENT = Code("121106", "DCM", "Comment")
-_SIMILAR_CASE = Code("SIMILAR_CASE", PRIVATE_SCHEME, "Similar case")
+_concept = lru_cache(maxsize=512)(hd.sr.CodedConcept)
+"""Makes each code's item once, for all reports to share. It must not be changed."""
+_COMMENT = _concept("121106", "DCM", "Comment")
+_SIMILAR_CASE = _concept("SIMILAR_CASE", PRIVATE_SCHEME, "Similar case")
 _REFERENCE_TAGS = Tag("ReferencedSOPClassUID"), Tag("ReferencedSOPInstanceUID")
 _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 _CONCEPT_MODIFIER = hd.sr.RelationshipTypeValues.HAS_CONCEPT_MOD
@@ -177,7 +180,7 @@ def _group(content: ReportContent, index: int, stacks: Mapping[str, Stack], stud
         group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
             tracking,
             [region],
-            finding_type=Code(*content.kind_code(index)),
+            finding_type=_concept(*content.kind_code(index)),
             measurements=measurements,
         )
     else:
@@ -217,10 +220,12 @@ def _frame_numbers(frame: Frame) -> list[int] | None:
 
 def _measurement(key: str, quantity: Quantity, value: float) -> hd.sr.Measurement:
     return hd.sr.Measurement(
-        name=Code(*quantity.code) if quantity.code else _private(key, quantity.meaning),
+        name=_concept(*quantity.code) if quantity.code else _private(key, quantity.meaning),
         value=quantity.rounded(float(value)),
-        unit=Code(quantity.ucum, "UCUM", quantity.unit or ("no units" if quantity.ucum == "1" else "g/ml")),
-        derivation=Code(*quantity.derivation) if quantity.derivation else None,
+        unit=_concept(
+            quantity.ucum, "UCUM", quantity.unit or ("no units" if quantity.ucum == "1" else "g/ml")
+        ),
+        derivation=_concept(*quantity.derivation) if quantity.derivation else None,
     )
 
 
@@ -245,9 +250,9 @@ def _container(name: Code, items: Sequence[hd.sr.ContentItem]) -> hd.sr.ContentI
     return container
 
 
-def _text(name: Code, text: str) -> hd.sr.ContentItem:
+def _text(name: hd.sr.CodedConcept, text: str) -> hd.sr.ContentItem:
     return hd.sr.TextContentItem(name, "".join(c if c.isprintable() else " " for c in text), _CONTAINS)
 
 
-def _private(key: str, meaning: str) -> Code:
-    return Code(key.upper()[:16], PRIVATE_SCHEME, meaning[0].upper() + meaning[1:].replace("_", " "))
+def _private(key: str, meaning: str) -> hd.sr.CodedConcept:
+    return _concept(key.upper()[:16], PRIVATE_SCHEME, meaning[0].upper() + meaning[1:].replace("_", " "))

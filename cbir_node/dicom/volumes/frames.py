@@ -11,6 +11,7 @@ from pydicom import Dataset
 from cbir_node.dicom.files.instances import Instance
 from cbir_node.dicom.files.tags import Layer, Tags
 from cbir_node.errors import NotEligible
+from cbir_node.imaging.volume import Grid
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,6 +30,12 @@ class Frame:
     def to_patient(self, pixels: NDArray[np.float64]) -> NDArray[np.float64]:
         """Convert (..., 2) rows and columns, from the first pixel's center, to (..., 3) millimeters."""
         return np.asarray(self.position_mm + pixels @ self.steps_mm)
+
+    def grid(self, thickness_mm: float = 1.0) -> Grid:
+        """Make the grid of this slice alone."""
+        matrix = np.eye(4)
+        matrix[:3] = np.column_stack([self.normal * thickness_mm, *self.steps_mm, self.position_mm])
+        return Grid((1, *self.shape), matrix)
 
     @property
     def acquired_s(self) -> float:

@@ -19,7 +19,6 @@ from cbir_node.domain.listed_series import MARKABLE_MODALITIES
 from cbir_node.domain.study import Mark, Series, StudyImages
 from cbir_node.errors import NotEligible
 from cbir_node.imaging.slices import Slices
-from cbir_node.imaging.volume import Grid
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -142,9 +141,7 @@ def _lies_in(mark: Mark, frame: Frame) -> bool:
 
 def _stack_of_one(frame: Frame) -> Stack:
     thickness_mm = float(np.clip(frame.tags.number("SliceThickness") or 1, 0.5, 20))
-    matrix = np.eye(4)
-    matrix[:3] = np.column_stack([frame.normal * thickness_mm, *frame.steps_mm, frame.position_mm])
-    slices = Slices(frame.position_mm[None], Grid((1, *frame.shape), matrix), True, thickness_mm)
+    slices = Slices(frame.position_mm[None], frame.grid(thickness_mm), True, thickness_mm)
     return Stack(frame.instance.modality, (frame,), slices, frame.tags.text("FrameOfReferenceUID"), None)
 
 
