@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cbir_node.imaging.masks import dilated
+from cbir_node.imaging.masks import dilated, voxels
 from cbir_node.imaging.resampling import resample
 from cbir_node.imaging.volume import Grid, Volume
 
@@ -60,7 +60,7 @@ def number_spot(mask: Volume, grid: Grid) -> tuple[float, float] | None:
     """Place a number at a mask's upper right corner, as shares of the view's width. None if it is not cut."""
     if not _near(mask, grid).values.size:
         return None
-    rows, columns = np.nonzero(resample(mask, grid).values[0])
+    _, rows, columns = voxels(resample(mask, grid).values).T
     if not len(rows):
         return None
     corner = np.argmax(columns - rows)

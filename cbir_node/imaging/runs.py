@@ -69,10 +69,11 @@ def packed_rows(mask: Mask, margins: Sequence[int] = (0, 0, 0)) -> Bits:
     There are empty slices and rows on both sides, and after each row more zeros than its margin.
     """
     (slices, rows, columns), (z, y, x) = mask.shape, margins
-    packed = np.zeros((slices + 2 * z, rows + 2 * y, (columns + x) // 64 + 1), dtype="<u8")
-    own = packed[z : z + slices, y : y + rows].view(np.uint8)
-    own[..., : (columns + 7) // 8] = np.packbits(mask, axis=2, bitorder="little")
-    return packed
+    padded = np.zeros((slices + 2 * z, rows + 2 * y, ((columns + x) // 64 + 1) * 64), dtype=bool)
+    padded[z : z + slices, y : y + rows, :columns] = mask
+    return (
+        np.packbits(padded, bitorder="little").view("<u8").reshape(*padded.shape[:2], padded.shape[2] // 64)
+    )
 
 
 def _runs(mask: Mask) -> Runs:

@@ -8,12 +8,12 @@ import pydicom
 import pytest
 from pynetdicom import AE, build_role, evt
 
+from cbir_node.deflating import deflate
 from cbir_node.dicom.files.instances import encoded
 from cbir_node.dicom.files.synthesis import SyntheticStudy
 from cbir_node.dicom.files.tags import dataset_of
 from cbir_node.domain.patient import Patient
 from cbir_node.domain.states import State
-from cbir_node.store.queries import outbox
 from cbir_node.store.tables.reports import ReportObjectRow, ReportRow
 from cbir_node.store.tables.studies import StudyRow
 from testkit.certificates import self_signed
@@ -41,7 +41,7 @@ def file_copy(session, sr, number):
     sr.StudyInstanceUID, sr.StudyDate, sr.StudyTime = study.uid, f"{day:%Y%m%d}", f"{number % 24:02}3000"
     sr.SeriesInstanceUID, sr.SOPInstanceUID = f"{study.uid}.1", f"{study.uid}.1.1"
     made = ReportObjectRow(modality="SR", uid=sr.SOPInstanceUID, series_uid=sr.SeriesInstanceUID)
-    made.deflated, made.delivery, made.due_at = outbox.deflate(encoded(sr)), "sent", 0
+    made.deflated, made.delivery, made.due_at = deflate(encoded(sr)), "sent", 0
     session.add(
         ReportRow(
             study_id=study.id,

@@ -14,6 +14,7 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.tag import Tag
 
 from cbir_node import __version__
+from cbir_node.deflating import deflate, inflate
 from cbir_node.dicom.files.headers import Header
 from cbir_node.dicom.files.instances import MANUFACTURER, PATIENT_KEYWORDS, Instance, encoded, own_header
 from cbir_node.dicom.files.spelling import keep_spelling
@@ -39,8 +40,12 @@ class ReportObject:
     modality: str
     uid: str
     series_uid: str
-    content: bytes
-    """A whole DICOM file."""
+    deflated: bytes
+
+    @property
+    def content(self) -> bytes:
+        """The whole DICOM file."""
+        return inflate(self.deflated)
 
 
 def report_objects(
@@ -63,12 +68,12 @@ def report_objects(
     named = {one.patient if one.patient.name.isascii() else replace(one.patient, name="") for one in evidence}
     if any(identity.patient.conflicts_with(one) and not identity.was_of(one) for one in named):
         raise Refused(_WITHHELD)
+    finished = partial(_finished, content, identity, evidence, now, predecessors)
     made = both(
-        partial(structured_report, content, stacks, evidence, title_code=title_code),
-        partial(_capture, content, evidence),
+        lambda: finished(structured_report(content, stacks, evidence, title_code=title_code)),
+        lambda: finished(_capture(content, evidence)),
     )
-    outlines = segmentations(content, stacks) if with_outlines else ()
-    return _finished([*made, *outlines], content, identity, evidence, now, predecessors)
+    return [*made, *map(finished, segmentations(content, stacks) if with_outlines else ())]
 
 
 def reissued_objects(
@@ -93,7 +98,7 @@ def reissued_objects(
         dataset.decode()  # its character set may change with the name
         dataset.SeriesInstanceUID, dataset.InstanceNumber = hd.UID(), content.revision
         dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = hd.UID()
-    return _finished(made, content, identity, evidence, now, predecessors)
+    return [_finished(content, identity, evidence, now, predecessors, dataset) for dataset in made]
 
 
 def addressee(content: bytes) -> Patient:
@@ -138,33 +143,27 @@ def _capture(content: ReportContent, evidence: Sequence[Instance]) -> Dataset:
 
 
 def _finished(
-    made: Sequence[Dataset],
     content: ReportContent,
     identity: StudyIdentity,
     evidence: Sequence[Instance],
     now: datetime,
     predecessors: Sequence[bytes],
-) -> list[ReportObject]:
-    """Give each dataset its patient and study, and encode it."""
-    previous = [dcmread(io.BytesIO(one)) for one in predecessors]
-    subject = _subject(identity, evidence[0].tags, content.title, now)
-    known = {instance.uid for instance in evidence} | {one.SOPInstanceUID for one in previous}
+    dataset: Dataset,
+) -> ReportObject:
+    """Give a dataset its patient and study, and encode it."""
+    previous = [dcmread(io.BytesIO(one)) for one in predecessors if dataset.Modality == "SR"]
     namesake = next((one for one in evidence if one.patient.name == identity.patient.name), evidence[0])
-    objects = []
-    for dataset in made:
-        for keyword in ("ContributingEquipmentSequence", "IssuerOfPatientID", "PredecessorDocumentsSequence"):
-            dataset.pop(keyword, None)
-        dataset.update(subject)
-        if previous and dataset.Modality == "SR":
-            dataset.PredecessorDocumentsSequence = list(map(_reference_to, previous))
-        keep_spelling(dataset, namesake.tags)
-        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        file = encoded_sr(dataset) if dataset.Modality == "SR" else encoded(dataset)
-        _require_own(own_header(file), identity, evidence, known)
-        objects.append(
-            ReportObject(dataset.Modality, dataset.SOPInstanceUID, dataset.SeriesInstanceUID, file)
-        )
-    return objects
+    for keyword in ("ContributingEquipmentSequence", "IssuerOfPatientID", "PredecessorDocumentsSequence"):
+        dataset.pop(keyword, None)
+    dataset.update(_subject(identity, evidence[0].tags, content.title, now))
+    if previous:
+        dataset.PredecessorDocumentsSequence = list(map(_reference_to, previous))
+    keep_spelling(dataset, namesake.tags)
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    file = encoded_sr(dataset) if dataset.Modality == "SR" else encoded(dataset)
+    known = {instance.uid for instance in evidence} | {one.SOPInstanceUID for one in previous}
+    _require_own(own_header(file), identity, evidence, known)
+    return ReportObject(dataset.Modality, dataset.SOPInstanceUID, dataset.SeriesInstanceUID, deflate(file))
 
 
 def _reference_to(report: Dataset) -> Dataset:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from cbir_node.deflating import deflate
 from cbir_node.services.intake.queue import cancel_analysis
 from cbir_node.services.intake.retention import drop_dicom
 from cbir_node.services.node import Node
@@ -49,7 +50,7 @@ def _strike(session: Session, report: ReportRow, key: str, accession: str) -> No
     named = f"{key} (accession {accession})".encode()
     for row in report.objects:
         if row.modality == "SR" and named in (content := outbox.content(row)):
-            row.deflated = outbox.deflate(content.replace(named, key.encode().ljust(len(named))))
+            row.deflated = deflate(content.replace(named, key.encode().ljust(len(named))))
             for page in report.objects:
                 if page.modality not in ("SR", "SEG"):  # it has the accession in its pixels
                     session.delete(page)

@@ -123,7 +123,7 @@ def file_report(node: Node, session: Session, study_id: int, draft: Draft) -> No
             modality=made.modality,
             uid=made.uid,
             series_uid=made.series_uid,
-            deflated=outbox.deflate(made.content),
+            deflated=made.deflated,
             delivery=delivery,
             due_at=node.now(),
         )

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-import imagecodecs
 from sqlalchemy import bindparam, exists, select, update
 from sqlalchemy.orm import aliased
 
+from cbir_node.deflating import inflate
 from cbir_node.domain.states import UNFINISHED, Delivery, State
 from cbir_node.store.database import Session
 from cbir_node.store.tables.reports import ReportObjectRow, ReportRow
@@ -44,12 +44,8 @@ def current_reports(session: Session, study_ids: Collection[int]) -> dict[int, R
     return {report.study_id: report for report in session.scalars(query)}
 
 
-def deflate(content: bytes) -> bytes:
-    return bytes(imagecodecs.zlibng_encode(content, level=2))
-
-
 def content(row: ReportObjectRow) -> bytes:
-    return bytes(imagecodecs.zlibng_decode(row.deflated))
+    return inflate(row.deflated)
 
 
 def due(session: Session, now: float, most: int) -> Sequence[ReportObjectRow]:
