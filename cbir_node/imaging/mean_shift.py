@@ -42,7 +42,7 @@ def mean_shift(values: NDArray[Any], mask: Mask, radius: int, bandwidth: float) 
 def cluster(values: NDArray[Any], mask: Mask, radius: int, bandwidth: float) -> Labels:
     """Label regions of neighboring pixels whose modes agree, numbered from 1 through all slices."""
     modes = mean_shift(values, mask, radius, bandwidth)
-    return np.asarray(_flood(modes.astype(np.float64), mask, bandwidth / 2))
+    return np.asarray(_flood(modes.astype(np.float64), np.ascontiguousarray(mask), bandwidth / 2))
 
 
 def superimpose(first: Labels, second: Labels) -> Labels:
@@ -107,22 +107,31 @@ def _flood(values: NDArray[np.float64], mask: Mask, tolerance: float) -> Labels:
     Pixels are compared with their region's first one, so that a region cannot creep along a slope.
     """
     slices, rows, columns = values.shape
-    labels = np.zeros(values.shape, dtype=np.int32)
-    waiting = np.empty((rows * columns, 2), dtype=np.int32)
-    label = 0
-    for z, row, column in np.ndindex(slices, rows, columns):
-        if not mask[z, row, column] or labels[z, row, column]:
-            continue
-        label += 1
-        labels[z, row, column], first, size = label, values[z, row, column], 1
-        waiting[0, 0], waiting[0, 1] = row, column
-        while size:
-            size -= 1
-            at_y, at_x = waiting[size, 0], waiting[size, 1]
-            for dy, dx in ((-1, 0), (1, 0), (0, -1), (0, 1)):
-                y, x = at_y + dy, at_x + dx
-                is_free = 0 <= y < rows and 0 <= x < columns and mask[z, y, x] and not labels[z, y, x]
-                if is_free and abs(values[z, y, x] - first) <= tolerance:
-                    labels[z, y, x], waiting[size, 0], waiting[size, 1] = label, y, x
-                    size += 1
+    width, labels, label = columns + 1, np.zeros(values.shape, dtype=np.int32), 0
+    # A slice is laid out flat, with a margin. A pixel that is outside the mask or labelled has no value.
+    left, found = np.full((rows + 2) * width, np.inf), np.zeros((rows + 2) * width, np.int32)
+    waiting = np.empty(rows * columns + 1, dtype=np.uintp)
+    for z in range(slices):
+        for y in range(rows):
+            for x in range(columns):
+                left[np.uintp((y + 1) * width + x)] = values[z, y, x] if mask[z, y, x] else np.inf
+        found[:] = 0
+        for start in range(len(left)):
+            first = left[start]
+            if first == np.inf:
+                continue
+            label += 1
+            waiting[0], left[start], size = start, np.inf, 1
+            while size:
+                size -= 1
+                pixel = waiting[np.uintp(size)]
+                found[pixel] = label
+                for step in (-width, width, -1, 1):
+                    other = np.uintp(np.intp(pixel) + step)
+                    is_like = abs(left[other] - first) <= tolerance
+                    waiting[np.uintp(size)], left[other] = other, np.inf if is_like else left[other]
+                    size += is_like
+        for y in range(rows):
+            for x in range(columns):
+                labels[z, y, x] = found[np.uintp((y + 1) * width + x)]
     return labels
