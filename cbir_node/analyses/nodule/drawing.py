@@ -1,7 +1,6 @@
 """A lesion that a reader draws in the lungs, as the nodule that it would become if it were kept."""
 
 import threading
-from functools import lru_cache
 
 from cbir_node.analyses.chest.anatomy import ChestAnatomy, find_anatomy
 from cbir_node.analyses.nodule.detection import Lesion
@@ -12,10 +11,11 @@ from cbir_node.analyses.nodule.patches import Points
 from cbir_node.analyses.nodule.reading import case_of
 from cbir_node.domain.case import Case
 from cbir_node.domain.study import Series, Subject
+from cbir_node.expiring import Expiring
 from cbir_node.imaging.volume import Volume
 
 _FINDING_ANATOMY = threading.Lock()
-_known_anatomy = lru_cache(maxsize=2)(find_anatomy)
+_known_anatomy = Expiring(find_anatomy, most=2)
 
 
 def proposed(ct: Volume, stroke_mm: Points, detector: Detector) -> Volume | None:
