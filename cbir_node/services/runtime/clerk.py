@@ -23,7 +23,7 @@ from cbir_node.store.queries import jobs
 log = logging.getLogger(__name__)
 
 _GLANCE_S = 0.02
-_BATCH_S, _LONE_BATCH_S = 0.25, 0.06
+_BATCH_S, _LONE_BATCH_S = 0.25, 0.04
 """Small batches leave little to do after the last image, but would take the cores from several senders."""
 _TRUSTED_AFTER_S = 600
 """Nothing is deleted by a clock that jumped less than this long ago."""
@@ -44,7 +44,7 @@ class Clerk:
         chores = [
             Chore(self._take_in, _GLANCE_S, stop),
             Chore(self._sweep, 2.0, self._wake_sweep),
-            Chore(partial(deliver_due, self._node), 0.05, stop),
+            Chore(partial(deliver_due, self._node), _GLANCE_S, stop),
             Chore(self._purge, 2.0, stop),
             Chore(partial(purge_crawled, self._node), 2.0, stop),
             Chore(partial(labelling.catch_up, self._node), 1.0, stop),

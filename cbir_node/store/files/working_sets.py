@@ -14,7 +14,6 @@ from typing import Any, BinaryIO, NamedTuple
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cbir_node.domain.case import Case, KeyImage
 from cbir_node.imaging.volume import Volume
@@ -101,7 +100,7 @@ class StoredCase:
         """Read a key image. Files of version 0.1 hold its pixels, and later ones a PNG."""
         if f"picture.{number}" in self._arrays:
             return self._arrays[f"picture.{number}"]
-        return np.array(Image.open(io.BytesIO(self._arrays[f"png.{number}"].tobytes())))
+        return np.asarray(imagecodecs.png_decode(self._arrays[f"png.{number}"].tobytes()))
 
 
 class WorkingSets:
@@ -166,6 +165,4 @@ class WorkingSets:
 
 
 def _png(rgb: NDArray[np.uint8]) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(rgb).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return bytes(imagecodecs.png_encode(rgb, level=1, filter=imagecodecs.PNG.FILTER.UP))
