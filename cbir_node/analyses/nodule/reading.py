@@ -19,7 +19,7 @@ from cbir_node.domain.case import Case
 from cbir_node.domain.finding import Finding, Outline
 from cbir_node.domain.result import Result
 from cbir_node.domain.study import StudyImages
-from cbir_node.imaging.cores import in_parallel
+from cbir_node.imaging.cores import both, in_parallel
 from cbir_node.imaging.volume import Volume
 
 _THICK_SLICE_MM = 3.05
@@ -38,17 +38,22 @@ def read_chest(study: StudyImages, chest: Chest, detector: Detector) -> Result:
     found = in_parallel(lambda lesion: (_finding(chest, lesion), lesion.mask), lesions)
     found.sort(key=lambda pair: (pair[0].doubtful, -importance(pair[0]), pair[0].center_mm))
     pet = (chest.pet_ct.pet.uid,) if chest.pet_ct else ()
+    nodules = [(index, *pair) for index, pair in enumerate(found) if pair[0].kind == NODULE]
+    pictures, (cases, lungs) = both(
+        lambda: report_pictures(ct, anatomy.lungs, found),
+        lambda: (in_parallel(lambda one: _case(chest, *one), nodules), landmark(anatomy)),
+    )
     return Result(
         findings=tuple(one for one, _ in found),
-        cases=tuple(_case(chest, index, *pair) for index, pair in enumerate(found) if pair[0].kind == NODULE),
+        cases=tuple(cases),
         used=tuple(dict.fromkeys((series.uid, *pet, *marked.used))),
         passed_over=chest.passed_over | marked.passed_over,
         outlines={index: Outline(series.uid, mask) for index, (_, mask) in enumerate(found)},
         notes=_notes(chest, lesions),
         searched=_searched(chest, detected),
-        landmark=landmark(anatomy),
+        landmark=lungs,
         taken_marks=marked.taken,
-        pictures=report_pictures(ct, anatomy.lungs, found),
+        pictures=pictures,
     )
 
 

@@ -60,8 +60,12 @@ def read(
         return mask, lesion_finding(scene, hu, lesion, mask)
 
     is_false_focus = (lambda focus: is_false(outline(scene, focus))) if is_dismissed else None
-    detection, trunk = both(lambda: detect(scene, detector, is_false_focus), survey)
-    lesions = in_parallel(measured, detection.lesions)
+
+    def found() -> tuple[Detection, list[tuple[Volume, Finding]]]:
+        detection = detect(scene, detector, is_false_focus)
+        return detection, in_parallel(measured, detection.lesions)
+
+    (detection, lesions), trunk = both(found, survey)
     outlines, findings = [mask for mask, _ in lesions], [finding for _, finding in lesions]
     # A dismissed lesion must not come back as a focus.
     for spot in find_hot_spots(scene, trunk, [*outlines, *dismissed]):
