@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cbir_node.analyses.contract import Analysis, Embedded
 from cbir_node.domain.case import Case
@@ -21,6 +22,7 @@ from cbir_node.store.database import Session
 from cbir_node.store.queries import cases, embeddings, follow_ups, scans
 from cbir_node.store.queries.cases import Shelf
 from cbir_node.store.tables.cases import CaseRow
+from cbir_node.store.tables.studies import StudyRow
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,6 +69,13 @@ class Search(Found):
         )
 
 
+class OwnPatient(NamedTuple):
+    """Everyone who might be a query's patient."""
+
+    aliases: Aliases
+    case_ids: list[int]
+
+
 def search_study(
     node: Node, study_id: int, count: int | None = None, filters: Filters | None = None
 ) -> list[Search]:
@@ -74,7 +83,7 @@ def search_study(
     with node.database.reading() as session:
         queries = cases.standing_for(session, study_id)
         own = {query.study_id: query.study for query in queries}
-        patients = {key: scans.aliases_of_patient(session, study) for key, study in own.items()}
+        patients = {key: _own_patient(session, study) for key, study in own.items()}
     comparable = (query for query in queries if is_comparable(node, query))
     return [search(node, query, count, filters, patients[query.study_id]) for query in comparable]
 
@@ -90,16 +99,20 @@ def search(
     query: CaseRow,
     count: int | None = None,
     filters: Filters | None = None,
-    patient: Aliases | None = None,
+    patient: OwnPatient | None = None,
 ) -> Search:
-    """Find the cases that are most similar to a stored one. `patient` saves looking its aliases up again."""
+    """Find the cases that are most similar to a stored one. `patient` saves looking the patient up again."""
     view = node.index.view(shelf := Shelf.of(query))
     with node.database.reading() as session:
         (own,) = _embedded(session, view, [query])
-        patient = patient or scans.aliases_of_patient(session, query.study)
-    asked = Query({}, own.findings, patient, own.blocks)
-    found = _search(node, shelf, view, asked, count, filters)
-    is_empty = not found.matches and _holds_only_own(node, view, query)
+        patient = patient or _own_patient(session, query.study)
+    asked = Query({}, own.findings, patient.aliases, own.blocks)
+    # The ranking would pass over the patient's own cases too, but only after loading each.
+    passes = np.isin(view.ids, patient.case_ids, invert=True)
+    is_empty = not passes.any()
+    if filters:
+        passes &= node.demographics.passing(filters, shelf, view.ids, view.labels)
+    found = _search(node, shelf, view, asked, count, passes)
     mixture = own.blocks.get("topics")
     topics = (
         [round(share, 4) for share in mixture.ravel().tolist()]
@@ -120,15 +133,14 @@ def ranker(node: Node, analysis: Analysis, model: Model) -> Ranker:
     return Ranker(analysis, model, by_topics=node.settings.search.ranking == "cca-pairlda")
 
 
-def _holds_only_own(node: Node, view: View, query: CaseRow) -> bool:
-    with node.database.reading() as session:
-        return bool(np.isin(view.ids, cases.of_patient(session, query.study)).all())
+def _own_patient(session: Session, study: StudyRow) -> OwnPatient:
+    studies = scans.studies_of_patient(session, study)
+    return OwnPatient(study.aliases.union(*studies.values()), cases.ids_in(session, studies))
 
 
 def _search(
-    node: Node, shelf: Shelf, view: View, query: Query, count: int | None, filters: Filters | None
+    node: Node, shelf: Shelf, view: View, query: Query, count: int | None, passes: NDArray[np.bool_] | None
 ) -> Found:
-    passes = node.demographics.passing(filters, shelf, view.ids, view.labels) if filters else None
     rows: dict[int, CaseRow] = {}
     with node.database.reading() as session:
 

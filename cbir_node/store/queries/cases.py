@@ -70,8 +70,11 @@ def searchable_by_ids(session: Session, ids: Collection[int]) -> dict[int, CaseR
 
 def of_patient(session: Session, study: StudyRow) -> list[int]:
     """List the ids of the cases of everyone who might be this study's patient."""
-    own = list(scans.studies_of_patient(session, study))
-    return list(session.scalars(select(CaseRow.id).where(CaseRow.study_id.in_(own))))
+    return ids_in(session, scans.studies_of_patient(session, study))
+
+
+def ids_in(session: Session, study_ids: Collection[int]) -> list[int]:
+    return list(session.scalars(select(CaseRow.id).where(CaseRow.study_id.in_(list(study_ids)))))
 
 
 def by_key(session: Session, key: str, *, with_study: bool) -> CaseRow | None:
