@@ -26,7 +26,7 @@ from testkit.studies import altered, block, pet_ct
 def indexing(folder: Path, repeats: int) -> Iterator[str]:
     """Time the whole command, with its start and its look through the folders."""
     yield heading("`index`, studies an hour", "cbir-node", "version 0.1.0", "ratio", "largest process, MB")
-    count = 2 * repeats
+    count = 4 * repeats
     for study in STUDIES:
         copies = [copy_of(study, number, folder).paths[0].parent for number in range(count)]
         sites = with_release(folder / study, queue__workers=2)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from cbir_node.imaging.runs import root
 
-Floats, Numbers = NDArray[np.float32], NDArray[np.int32]
+Floats = NDArray[np.float32]
+Numbers = NDArray[np.int32]
 Steps = tuple[int, ...]
 """From a voxel of a flat, padded array to its six neighbors: forward, the longest first, and then back."""
 

@@ -63,7 +63,8 @@ def along_axes(
     if not result.size:
         return result
     z, y, x = bands
-    near, along_y, (low, high) = (y.columns(box[1]), x.columns(box[2])), y.taps(box[1]), np.float32(limits)
+    near, along_y = (y.columns(box[1]), x.columns(box[2])), y.taps(box[1])
+    low, high = np.array(limits, np.float32)
     along_x = [(made, own, x.columns(own)) for made, own in _blocks(columns)]
 
     def fill(piece: tuple[tuple[int, ...], tuple[slice, slice]]) -> None:

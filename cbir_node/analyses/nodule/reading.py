@@ -39,9 +39,9 @@ def read_chest(study: StudyImages, chest: Chest, detector: Detector) -> Result:
     found.sort(key=lambda pair: (pair[0].doubtful, -importance(pair[0]), pair[0].center_mm))
     pet = (chest.pet_ct.pet.uid,) if chest.pet_ct else ()
     nodules = [(index, *pair) for index, pair in enumerate(found) if pair[0].kind == NODULE]
-    pictures, (cases, lungs) = both(
+    pictures, cases = both(
         lambda: report_pictures(ct, anatomy.lungs, found),
-        lambda: (in_parallel(lambda one: _case(chest, *one), nodules), landmark(anatomy)),
+        lambda: in_parallel(lambda one: _case(chest, *one), nodules),
     )
     return Result(
         findings=tuple(one for one, _ in found),
@@ -51,7 +51,7 @@ def read_chest(study: StudyImages, chest: Chest, detector: Detector) -> Result:
         outlines={index: Outline(series.uid, mask) for index, (_, mask) in enumerate(found)},
         notes=_notes(chest, lesions),
         searched=_searched(chest, detected),
-        landmark=lungs,
+        landmark=landmark(anatomy),
         taken_marks=marked.taken,
         pictures=pictures,
     )

@@ -65,7 +65,8 @@ def read(
         detection = detect(scene, detector, is_false_focus)
         return detection, in_parallel(measured, detection.lesions)
 
-    (detection, lesions), trunk = both(found, survey)
+    in_thorax, trunk = both(found, survey)
+    detection, lesions = in_thorax
     outlines, findings = [mask for mask, _ in lesions], [finding for _, finding in lesions]
     # A dismissed lesion must not come back as a focus.
     for spot in find_hot_spots(scene, trunk, [*outlines, *dismissed]):

@@ -1,5 +1,6 @@
 """Adds the studies in folders as prior cases. They take the same path as sent ones, but get no report."""
 
+import gc
 import multiprocessing
 import time
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,7 @@ def index_studies(node: Node, files_by_study: Sequence[Sequence[Path]]) -> Itera
         return
     _ = node.analyses  # imported once, for all the processes
     node.database.close()
+    gc.freeze()  # or each process would look through all that is imported, and unshare its memory
     with ProcessPoolExecutor(
         processes, multiprocessing.get_context("fork"), _adopt, (node.settings,)
     ) as pool:

@@ -23,7 +23,7 @@ from cbir_node.store.queries import jobs
 log = logging.getLogger(__name__)
 
 _GLANCE_S = 0.02
-_BATCH_S, _LONE_BATCH_S = 0.25, 0.04
+_BATCH_S, _LONE_BATCH_S = 0.25, 0.06
 """Small batches leave little to do after the last image, but would take the cores from several senders."""
 _TRUSTED_AFTER_S = 600
 """Nothing is deleted by a clock that jumped less than this long ago."""
