@@ -28,3 +28,9 @@ def test_a_box_of_the_result_is_that_part_of_the_whole(box):
 def test_bands_may_make_more_voxels_than_they_read():
     bands = [Band(np.eye(size).repeat(2, axis=0)) for size in VALUES.shape]
     np.testing.assert_array_equal(along_axes(VALUES, bands), np.kron(VALUES, np.ones((2, 2, 2))))
+
+
+def test_channels_masks_and_views_are_smoothed_as_their_copies_are():
+    masks = np.stack([VALUES > 0, VALUES > 50])[:, ::-1, ::2, 3:].swapaxes(1, 3)
+    expected = [gaussian(one.astype(np.float32, order="C"), 9) for one in masks]
+    np.testing.assert_array_equal(gaussian(masks, 9), expected)

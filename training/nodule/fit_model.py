@@ -13,7 +13,7 @@ from cbir_node.analyses.nodule.network import RayNetwork
 from cbir_node.analyses.nodule.patches import turn
 from cbir_node.analyses.nodule.ratings import RATINGS, RAYS_PER_VIEW, predict_ratings, with_networks
 from cbir_node.analyses.nodule.rays import Floats, cast_rays, channels, circle
-from cbir_node.analyses.nodule.training import fit_look, fit_topics
+from cbir_node.analyses.nodule.training import fit_topics
 from cbir_node.imaging.volume import Volume
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import patient_folds
@@ -22,6 +22,7 @@ from testkit.folds import as_examples, in_content_order
 from testkit.nodule_patches import Patch, read_patches
 from training.nodule import CREDIT
 from training.nodule.learning import Batch, angle_bands, learn, random_network
+from training.nodule.look import fit_look
 
 _PARTS = 5
 _WIDTH = 32

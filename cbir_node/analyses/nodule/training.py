@@ -1,49 +1,23 @@
-"""Fits the nodules' metric: its principal axes, its topics, and the axes of a site's labels."""
+"""Fits the nodules' metric: its topics, and the axes of a site's labels."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from cbir_node.analyses.contract import Example
-from cbir_node.analyses.nodule.description import appearance, local_features
-from cbir_node.analyses.nodule.ratings import (
-    rating_steps,
-    rating_variance,
-)
+from cbir_node.analyses.nodule.description import local_features
 from cbir_node.analyses.nodule.rays import Floats
 from cbir_node.analyses.nodule.similarity import logits_of, look_features, rays_of
 from cbir_node.analyses.sampling import sampled
 from cbir_node.retrieval.label_axes import with_label_axes
 from cbir_node.retrieval.model import Model
 from cbir_node.retrieval.quality import label_array
-from cbir_node.retrieval.scan import squared_distance_matrix, unit_spread
+from cbir_node.retrieval.scan import squared_distance_matrix
 from cbir_node.retrieval.topics.fitting import FEWEST_PATIENTS, Candidates, train_topics, usable_classes
 
 _MOST_CASES = 20_000
 _CANDIDATES = Candidates(weight=(0.0, 0.1, 0.25, 0.5))
 """Topics must earn their weight: unasked, they make the neighbors' ratings agree less."""
-_AXES = 24
-_APPEARANCE_SHARE = 0.7
-_DOUBT_WEIGHT = 0.4
-
-
-def fit_look(logits: Floats, rays: Floats) -> Model:
-    """Fit the principal axes of predicted ratings and appearance together, as arrays named `look.*`."""
-    steps, looks = rating_steps(logits), appearance(rays)
-    step_scale = unit_spread(steps) * (1 - _APPEARANCE_SHARE) ** 0.5
-    scale = np.repeat(
-        [step_scale, unit_spread(looks) * _APPEARANCE_SHARE**0.5], [steps.shape[1], looks.shape[1]]
-    )
-    features = np.hstack([steps, looks])
-    centered = (features - features.mean(axis=0)) * scale
-    axes = np.linalg.eigh(centered.T @ centered)[1][:, ::-1][:, :_AXES]
-    arrays = {
-        "look.center": features.mean(axis=0),
-        "look.projection": scale[:, None] * axes * unit_spread(centered @ axes),
-        "look.least_variance": np.percentile(rating_variance(logits), [1]),
-        "look.doubt_weight": np.array([_DOUBT_WEIGHT * unit_spread(steps) ** 2]),
-    }
-    return Model({name: array.astype(np.float32) for name, array in arrays.items()}, {})
 
 
 def fit_topics(base: Model, examples: Sequence[Example], logits: Floats) -> Model:
