@@ -9,6 +9,7 @@ import * as session from "./session.js";
 const $ = (selector) => document.querySelector(selector);
 const PATIENCE_MS = 20_000;
 const SESSION_CHECK_S = 5;
+const LONGEST_CLICK_MS = 1000;
 
 let shown = { main: $("main").cloneNode(true), address: addressOf($("main"), location.href) };
 let wanted = shown.address;
@@ -16,6 +17,7 @@ let latest = 0;
 let underWay = 0;
 let answeredAt = Date.now();
 let timer;
+let clickEnded;
 
 export const isBusy = () => underWay > 0;
 
@@ -53,6 +55,7 @@ export async function go(address, { isStep = true, headers = {} } = {}) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const main = page.querySelector("main");
   if (main && response.status < 500 && page.body.dataset.user !== document.body.dataset.user) await session.lock();
+  await clickEnded;
   if (ticket !== latest) return;
   if (!response.ok) throw new Error(main?.querySelector("p")?.textContent ?? "The node met an error.");
   wanted = addressOf(main, wanted);
@@ -105,6 +108,13 @@ async function refresh() {
   schedule();
 }
 
+// A click is lost if its control moves away between the press and the release, so new content waits for it.
+addEventListener("pointerdown", () => {
+  clickEnded = new Promise((resolve) => {
+    addEventListener("pointerup", () => setTimeout(resolve), { once: true });
+    setTimeout(resolve, LONGEST_CLICK_MS);
+  });
+});
 addEventListener("popstate", () => {
   forgetEdits();
   attempt(() => go(location.href, { isStep: false }));
