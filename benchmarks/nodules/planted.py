@@ -1,8 +1,9 @@
-"""Held-out real nodules, planted in left-out chests: python -m benchmarks.nodules.planted
+"""Held-out real nodules, planted in left-out chests: python -m benchmarks.nodules.planted [SEED]
 
 It gives the share that is found, and how well the outlines agree with the readers' masks.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -87,8 +88,8 @@ def in_their_own_surroundings(crops: Sequence[Crop], rng: np.random.Generator) -
     print(f"The texture is the readers' for {sum(textures)} of {len(textures)}.")
 
 
-def main() -> None:
-    rng = np.random.default_rng(0)
+def main(seed: int) -> None:
+    rng = np.random.default_rng(seed)
     crops = [crop for crop in read_crops() if mean_diameter_mm(crop.mask) >= _SMALLEST_MM]
     unused = [crops[index] for index in rng.permutation(len(crops))]
     everything, used = [], []
@@ -109,4 +110,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 0)
