@@ -9,7 +9,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -23,7 +22,7 @@ import numpy as np
 import psutil
 
 from benchmarks.lookup.browsing import PASSWORD, Browser
-from benchmarks.speed.measuring import timed
+from benchmarks.speed.measuring import repeating, timed
 from cbir_node.demo.phantoms.chest_lesions import Pattern
 from cbir_node.demo.phantoms.chest_study import chest_study
 from cbir_node.dicom.files.synthesis import SyntheticStudy
@@ -179,35 +178,25 @@ def _ten_readers(browsers: list[Browser], accessions: list[str], seconds: float)
 
 
 @contextmanager
-def _analyzing(site: Site) -> Iterator[list[int]]:
+def _analyzing(site: Site) -> Iterator[list[float]]:
     """Keeps the worker busy with PET-CTs that come by C-STORE. The first one warms it."""
-    made, stop, done = chest_study(1, Pattern("right", "lung", "same side")), threading.Event(), []
+    made = chest_study(1, Pattern("right", "lung", "same side"))
 
     def logged(what: str) -> int:
         return len(re.findall(rf"Study \d+ is {what}", site.log.read_text()))
 
     numbers = count(1000 + logged("arriving"))
 
-    def send() -> int:
+    def send() -> None:
         number, before = next(numbers), logged("analyzed")
         with tempfile.TemporaryDirectory() as folder:
             volumes = {"CT": made.ct, "PT": made.pet}
             site.storescu(write_study(Path(folder), SyntheticStudy.numbered(number), volumes))
         until(lambda: logged("analyzed") > before)
-        return number
-
-    def keep_sending() -> None:
-        while not stop.is_set():
-            done.append(send())
 
     send()
-    with ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(keep_sending)
-        try:
-            yield done
-        finally:
-            stop.set()
-        sending.result()
+    with repeating(send) as times_s:
+        yield times_s
 
 
 def _report(title: str, times_s: list[float], cpu_s: float | None = None) -> None:

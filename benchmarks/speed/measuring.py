@@ -6,8 +6,11 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -60,6 +63,24 @@ def timed(work: Work) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+@contextmanager
+def repeating(work: Work, pause_s: float = 0) -> Iterator[list[float]]:
+    """Do something again and again in a thread, and collect how long it took each time."""
+    times_s, done = list[float](), threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(pause_s):
+            times_s.append(timed(work))
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield times_s
+        finally:
+            done.set()
+            running.result()
 
 
 def versus(title: str, peer: str) -> str:

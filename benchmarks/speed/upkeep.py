@@ -14,15 +14,13 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
-import threading
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed.measuring import Work, command, figure, heading, row, timed, with_release
+from benchmarks.speed.measuring import Work, command, figure, heading, repeating, row, with_release
 from cbir_node.store.database import SQLITE_FILE, Database, begin_writing
 from cbir_node.store.files.data_dir import DataDir
 from cbir_node.store.files.spool import Source, Spool
@@ -155,7 +153,7 @@ def _costs(filled: Path, site: Site, empty: Site, commands: dict[str, list]) -> 
         before_s = _children_cpu_s()
         with ExitStack() as stack:
             chores = () if name in _WITH_THE_NODE_STOPPED else stack.enter_context(_chores(site.folder))
-            times_s = [stack.enter_context(_repeating(one)) for one in chores]
+            times_s = [stack.enter_context(repeating(one, 0.1)) for one in chores]
             wall_s, peak_mb = command(empty if name == "restore" else site, *given)
         yield Cost(wall_s, _children_cpu_s() - before_s, peak_mb, [max(own) for own in times_s])
 
@@ -178,24 +176,6 @@ def _chores(folder: Path) -> Iterator[tuple[Work, Work]]:
 
     with closing(connection), closing(writer):
         yield commit, partial(writer.append, [_INSTANCE])
-
-
-@contextmanager
-def _repeating(work: Work) -> Iterator[list[float]]:
-    """Do something again and again in a thread, and collect how long it took each time."""
-    times_s, done = list[float](), threading.Event()
-
-    def repeat() -> None:
-        while not done.wait(0.1):
-            times_s.append(timed(work))
-
-    with ThreadPoolExecutor(1) as pool:
-        repeating = pool.submit(repeat)
-        try:
-            yield times_s
-        finally:
-            done.set()
-            repeating.result()
 
 
 if __name__ == "__main__":
