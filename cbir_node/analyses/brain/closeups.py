@@ -8,6 +8,7 @@ from cbir_node.analyses.brain.views import upright_turn
 from cbir_node.analyses.brain.working_set import STEPS_PER_UNIT
 from cbir_node.analyses.closeups import Closeup, Layer
 from cbir_node.domain.case import Case
+from cbir_node.imaging.masks import voxels
 from cbir_node.imaging.volume import Volume, transform_points
 
 _WIDTH_MM = 200
@@ -50,8 +51,7 @@ def closeups(case: Case, template: Template) -> dict[int, Closeup]:
 
 def _points_by_label(atlas: Volume) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """List the places of the labelled voxels, ordered by label, and where each label's places start."""
-    values = atlas.values.ravel()
-    voxels = np.flatnonzero(values)
-    voxels = voxels[np.argsort(values[voxels], kind="stable")]
-    points_mm = atlas.grid.to_patient(np.transpose(np.unravel_index(voxels, atlas.values.shape)))
-    return points_mm, np.searchsorted(values[voxels], np.arange(257))
+    indices = voxels(atlas.values != 0)
+    labels = atlas.values[tuple(indices.T)]
+    order = np.argsort(labels, kind="stable")
+    return atlas.grid.to_patient(indices[order]), np.searchsorted(labels[order], np.arange(257))
