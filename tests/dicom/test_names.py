@@ -6,6 +6,7 @@ from datetime import datetime
 import pydicom
 import pytest
 
+from cbir_node.deflating import inflate
 from cbir_node.dicom.net import client
 from cbir_node.dicom.report.content import ReportContent
 from cbir_node.dicom.report.objects import reissued_objects, report_objects
@@ -41,7 +42,7 @@ def identity_of(folder):
 def report_of(folder, **content):
     sources = entries(folder)
     made = report_objects(ReportContent(1, **content), identity_of(folder), sources, now=NOW)
-    return [one.content for one in made]
+    return [inflate(one.deflated) for one in made]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,8 @@ def test_a_revision_that_is_made_without_the_images_keeps_the_bytes_too(is_copy,
     folder = named(tmp_path, None, sent := CYRILLIC.encode("cp1251"))
     earlier = report_of(folder, notes=("大小",))
     made = reissued_objects(ReportContent(2), identity_of(folder), earlier, is_copy=is_copy, now=NOW)
-    assert all(sent in one.content for one in made) and ("大小".encode() in made[0].content) == is_copy
+    files = [inflate(one.deflated) for one in made]
+    assert all(sent in file for file in files) and ("大小".encode() in files[0]) == is_copy
 
 
 def test_orthanc_and_a_query_get_the_cyrillic_name_that_was_not_declared(bench, tmp_path):

@@ -9,6 +9,7 @@ import pydicom
 import pytest
 from skimage.draw import polygon2mask
 
+from cbir_node.deflating import inflate
 from cbir_node.dicom.files.instances import encoded
 from cbir_node.dicom.files.synthesis import SyntheticStudy, synthesize
 from cbir_node.dicom.report.content import ReportContent
@@ -86,7 +87,7 @@ def test_names_round_trip(character_set, name, tmp_path):
     sources = entries(
         write(tmp_path / "in", altered(block("CT"), SpecificCharacterSet=character_set, PatientName=name))
     )
-    validated(tmp_path, [made.content for made in reported(sources)])
+    validated(tmp_path, [inflate(made.deflated) for made in reported(sources)])
     assert all(
         f"[{name}]" in run("dcmdump", "+P", "PatientName", tmp_path / file).stdout for file in ("sr", "page")
     )

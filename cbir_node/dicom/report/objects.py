@@ -14,7 +14,7 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.tag import Tag
 
 from cbir_node import __version__
-from cbir_node.deflating import deflate, inflate
+from cbir_node.deflating import deflate
 from cbir_node.dicom.files.headers import Header
 from cbir_node.dicom.files.instances import MANUFACTURER, PATIENT_KEYWORDS, Instance, encoded, own_header
 from cbir_node.dicom.files.spelling import keep_spelling
@@ -41,11 +41,7 @@ class ReportObject:
     uid: str
     series_uid: str
     deflated: bytes
-
-    @property
-    def content(self) -> bytes:
-        """The whole DICOM file."""
-        return inflate(self.deflated)
+    """A whole DICOM file."""
 
 
 def report_objects(
